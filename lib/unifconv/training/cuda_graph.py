@@ -30,13 +30,16 @@ class CudaGraphBackend(AutogradBackend):
             self.targets.copy_(targets)
             self.graph.replay()
             return self.outputs.clone()
-        # Recording computes nothing, and needs the libraries to have run once.
-        outputs = self.apply_gradients(inputs, targets)
-        if self.graph is None:
-            self.graph = torch.cuda.CUDAGraph()
-            # Torch's own stream for this lies on whichever device recorded first.
-            with torch.cuda.graph(self.graph, stream=torch.cuda.Stream()):
-                self.outputs = self.apply_gradients(self.inputs, self.targets)
+        if self.graph is not None:
+            return self.apply_gradients(inputs, targets)
+        # Capturing computes nothing, and needs a step on the same side stream as a warm-up.
+        (stream := torch.cuda.Stream()).wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            outputs = self.apply_gradients(inputs, targets)
+        torch.cuda.current_stream().wait_stream(stream)
+        self.graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self.graph, stream=stream):
+            self.outputs = self.apply_gradients(self.inputs, self.targets)
         return outputs
 
     def apply_gradients(self, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:

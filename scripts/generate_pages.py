@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from pytest_claims.execution.field_tracking import summarize_value
-from pytest_claims.execution.setups import get_defaults
 from pytest_claims.plugin.claim_item import CLAIM_ITEM
 from pytest_claims.plugin.results import get_heading
 from pytest_claims.reports.files import escape_markdown
 from pytest_claims.reports.text import format_assignments
+from pytest_claims.setups.fields import get_defaults
+from pytest_claims.setups.tracking import summarize_value
 
 ROOT = Path(__file__).parents[1]
 SIZE_FIELDS = {"m", "D", "width", "dimension", "outer", "replicates"}

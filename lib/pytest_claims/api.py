@@ -1,11 +1,11 @@
 """The names that claims import from `pytest_claims`."""
 
-from pytest_claims.execution.declarations import cacheable
-from pytest_claims.execution.runs import Run, Runs
-from pytest_claims.execution.session import Session
-from pytest_claims.execution.setups import changed
-from pytest_claims.execution.sweeps import Grid, Sweep, SweepResult
+from pytest_claims.cache.declarations import cacheable
 from pytest_claims.plugin.declarations import claim, control, experiment
+from pytest_claims.runs.runs import Run, Runs
+from pytest_claims.runs.session import Session
+from pytest_claims.runs.sweeps import Grid, Sweep, SweepResult
+from pytest_claims.setups.fields import changed
 from pytest_claims.stats.curves import Curve
 from pytest_claims.stats.fits import Fit, exponent, slope
 from pytest_claims.stats.means import contrast, mean

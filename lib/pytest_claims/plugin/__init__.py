@@ -14,9 +14,9 @@ import pytest
 from pytest_claims.plugin import options
 
 if TYPE_CHECKING:
-    from pytest_claims.execution.executor import Executor
-    from pytest_claims.execution.runs import Runs
-    from pytest_claims.execution.sweeps import Grid, Sweep, SweepResult
+    from pytest_claims.runs.executor import Executor
+    from pytest_claims.runs.runs import Runs
+    from pytest_claims.runs.sweeps import Grid, Sweep, SweepResult
     from pytest_claims.verification.verify import Verify
 
 OPTIONS = pytest.StashKey[options.Options]()
@@ -72,14 +72,14 @@ def pytest_configure(config: pytest.Config) -> None:
 def prepare_session(settings: options.Options) -> None:
     """Do what must happen once, before any claim and before xdist starts its workers."""
     if settings.dask_address:
-        from pytest_claims.execution.pools import DaskPool
+        from pytest_claims.cache.pools import DaskPool
 
         try:
             DaskPool(settings.dask_address).close()
         except ValueError as error:
             raise pytest.UsageError(str(error)) from error
     if settings.clear_cache:
-        from pytest_claims.execution.cache import Cache
+        from pytest_claims.cache.storage import Cache
 
         Cache(settings.cache_directory).prune(0)
 
@@ -96,7 +96,7 @@ def verify(request: pytest.FixtureRequest) -> Verify:
 
 @pytest.fixture(scope="session")
 def _claims_executor(pytestconfig: pytest.Config) -> Iterator[Executor]:
-    from pytest_claims.execution.executor import Executor, ExecutorOptions
+    from pytest_claims.runs.executor import Executor, ExecutorOptions
 
     settings, descriptor = pytestconfig.stash[OPTIONS], pytestconfig.stash[TERMINAL_DESCRIPTOR]
     executor_options = ExecutorOptions(
@@ -119,8 +119,8 @@ def _claims_executor(pytestconfig: pytest.Config) -> Iterator[Executor]:
 @pytest.fixture
 def runs(request: pytest.FixtureRequest, verify: Verify) -> Runs:
     """Compute seeded runs on all cores: runs.draws(count, function)."""
-    from pytest_claims.execution.runs import Runs
     from pytest_claims.plugin.claim_item import CLAIM_ITEM
+    from pytest_claims.runs.runs import Runs
 
     claim_item = request.node.stash[CLAIM_ITEM]
     if claim_item.runs is None:  # Later looks keep it.
@@ -138,7 +138,7 @@ def runs(request: pytest.FixtureRequest, verify: Verify) -> Runs:
 @pytest.fixture
 def sweep(runs: Runs, claims_data: Path) -> Callable[[Sweep | Grid], SweepResult]:
     """Run a set-up in several configurations: sweep(mnist).of(lambda run: run.test_error)."""
-    from pytest_claims.execution.sweeps import run_sweep
+    from pytest_claims.runs.sweeps import run_sweep
 
     return partial(run_sweep, runs, claims_data)
 

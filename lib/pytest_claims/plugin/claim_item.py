@@ -11,17 +11,17 @@ from unittest import SkipTest
 import pytest
 
 from pytest_claims.defaults import ERROR_RATE
-from pytest_claims.execution import setups
-from pytest_claims.execution.errors import list_run_notes
-from pytest_claims.execution.field_tracking import FieldUsage, merge_usage, summarize_value
 from pytest_claims.plugin.declarations import SETUP, Claim, ScaledExperiment
 from pytest_claims.plugin.options import Options
-from pytest_claims.reports.schema import CheckRecord
+from pytest_claims.runs.errors import list_run_notes
+from pytest_claims.setups import fields as setups
+from pytest_claims.setups.tracking import FieldUsage, merge_usage, summarize_value
 from pytest_claims.verification.checks import Verdict
+from pytest_claims.verification.schema import CheckRecord
 from pytest_claims.verification.verify import Verify
 
 if TYPE_CHECKING:
-    from pytest_claims.execution.runs import Runs
+    from pytest_claims.runs.runs import Runs
 
 SKIP_EXCEPTIONS = (pytest.skip.Exception, SkipTest)
 NOT_RUN_EXCEPTIONS = (*SKIP_EXCEPTIONS, pytest.xfail.Exception)

@@ -7,8 +7,8 @@ from typing import Any
 
 import pytest
 
-from pytest_claims.execution.setups import get_settings, is_setup
 from pytest_claims.plugin.options import SCALES
+from pytest_claims.setups.fields import get_settings, is_setup
 
 # The set-up that a claim runs on, once its control and the user's overrides are applied.
 SETUP = pytest.StashKey[Any]()

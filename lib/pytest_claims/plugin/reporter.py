@@ -6,15 +6,15 @@ from typing import Any
 
 import pytest
 
-from pytest_claims.execution.setups import walk_setups
 from pytest_claims.plugin.declarations import get_claim
 from pytest_claims.plugin.options import Options
 from pytest_claims.reports import terminal, text
-from pytest_claims.reports.schema import ResultRecord
+from pytest_claims.setups.fields import walk_setups
+from pytest_claims.verification.schema import ResultRecord
 
 
 def describe_run_counts(setup: Any) -> Iterator[str]:
-    from pytest_claims.execution.sweeps import Grid, Sweep
+    from pytest_claims.runs.sweeps import Grid, Sweep
 
     for part in walk_setups(setup) if setup else ():
         if isinstance(part, Sweep | Grid):

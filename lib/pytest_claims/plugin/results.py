@@ -6,12 +6,12 @@ from types import ModuleType
 
 import numpy as np
 
-from pytest_claims.execution import setups
-from pytest_claims.execution.field_tracking import summarize_value
 from pytest_claims.plugin.claim_item import ClaimItem
-from pytest_claims.reports.schema import Heading, ResultRecord
+from pytest_claims.setups import fields as setups
+from pytest_claims.setups.tracking import summarize_value
 from pytest_claims.verification.checks import Verdict
 from pytest_claims.verification.records import to_json_value
+from pytest_claims.verification.schema import Heading, ResultRecord
 
 FIXED_SEED_ASSUMPTION = "a fixed seed"
 

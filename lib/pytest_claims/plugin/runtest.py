@@ -5,7 +5,6 @@ from typing import Any
 
 import pytest
 
-from pytest_claims.execution.field_tracking import track_fields
 from pytest_claims.plugin.claim_item import (
     CLAIM_ITEM,
     NOT_RUN_EXCEPTIONS,
@@ -15,9 +14,10 @@ from pytest_claims.plugin.claim_item import (
 )
 from pytest_claims.plugin.options import Options
 from pytest_claims.plugin.results import build_result
-from pytest_claims.reports.schema import ResultRecord
 from pytest_claims.reports.text import explain_failure
+from pytest_claims.setups.tracking import track_fields
 from pytest_claims.verification.checks import Verdict
+from pytest_claims.verification.schema import ResultRecord
 
 
 def start_next_look(claim_item: ClaimItem) -> None:

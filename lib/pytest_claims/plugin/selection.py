@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_claims.execution.setups import suggest_field
 from pytest_claims.plugin.declarations import get_claim
 from pytest_claims.plugin.options import Options
+from pytest_claims.setups.fields import suggest_field
 
 if TYPE_CHECKING:
     from pytest_claims.plugin.claim_item import ClaimItem

@@ -6,7 +6,7 @@ from math import inf, isclose
 from typing import Any, NamedTuple
 
 from pytest_claims.reports import text
-from pytest_claims.reports.schema import CheckRecord, Report, ResultRecord
+from pytest_claims.verification.schema import CheckRecord, Report, ResultRecord
 
 
 class Difference(NamedTuple):

@@ -10,8 +10,8 @@ from unittest.mock import patch
 import numpy as np
 from markupsafe import Markup
 
-from pytest_claims.reports.schema import CurveRecord, FigureRecord
 from pytest_claims.reports.text import format_number
+from pytest_claims.verification.schema import CurveRecord, FigureRecord
 
 # Jupyter names a backend that may not be installed here, and no backend is needed.
 with patch.dict(os.environ, MPLBACKEND=""):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_claims.reports import drawing, text
-from pytest_claims.reports.schema import FigureRecord, ResultRecord, TableRecord
+from pytest_claims.verification.schema import FigureRecord, ResultRecord, TableRecord
 
 # What pdfLaTeX needs in place of a character.
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_claims.reports import text
-from pytest_claims.reports.schema import FORMAT, Report, ResultRecord
+from pytest_claims.verification.schema import FORMAT, Report, ResultRecord
 
 REPORTED_LIBRARIES = ("numpy", "scipy", "numba", "torch")
 

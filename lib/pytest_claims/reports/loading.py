@@ -6,8 +6,8 @@ from types import UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints, is_typeddict
 
 from pytest_claims.defaults import ERROR_RATE
-from pytest_claims.reports.schema import FORMAT, Report
 from pytest_claims.reports.text import VERDICTS
+from pytest_claims.verification.schema import FORMAT, Report
 
 
 class ReportError(ValueError):

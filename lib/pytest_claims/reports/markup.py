@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup, escape
 
-from pytest_claims.reports.schema import CheckRecord
+from pytest_claims.verification.schema import CheckRecord
 
 SUBSCRIPT = re.compile(r"(?<![\w/.-])([^\W\d_]̂?)_(unif-alg|[^\W_]+)(?![\w(]*_)")
 SUPERSCRIPT = re.compile(r"\^(?:\{([^{}]*)\}|([−-]?\d+(?:\.\d+)?|\w))")

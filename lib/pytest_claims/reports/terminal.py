@@ -9,7 +9,7 @@ from itertools import groupby, zip_longest
 from textwrap import fill, wrap
 
 from pytest_claims.reports import text
-from pytest_claims.reports.schema import CheckRecord, ResultRecord, TableRecord
+from pytest_claims.verification.schema import CheckRecord, ResultRecord, TableRecord
 
 WIDTH = 80
 EXPECTED_COLUMN, MEASURED_COLUMN, VERDICT_COLUMN = 36, 52, 63

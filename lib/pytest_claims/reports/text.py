@@ -8,7 +8,7 @@ from statistics import median
 from textwrap import fill
 from typing import Any
 
-from pytest_claims.reports.schema import CheckRecord, ResultRecord, TableRecord
+from pytest_claims.verification.schema import CheckRecord, ResultRecord, TableRecord
 
 VERDICTS = ("reproduced", "contradicted", "inconclusive", "not-run", "error")
 # A set-up with more fields than this shows only those that are not at their defaults.

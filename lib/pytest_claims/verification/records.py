@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pytest_claims.reports.schema import CheckRecord, CurveRecord, TableRecord
 from pytest_claims.stats.curves import Curve
 from pytest_claims.stats.measurements import SupportsInterval, to_measurement
 from pytest_claims.verification.checks import Check, Verdict
+from pytest_claims.verification.schema import CheckRecord, CurveRecord, TableRecord
 
 MAX_RECORDED_VALUES = 1000
 BOUNDARY_ADVICE = (

@@ -8,7 +8,6 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from pytest_claims.defaults import ERROR_RATE
-from pytest_claims.reports.schema import CheckRecord, FigureRecord, TableRecord
 from pytest_claims.stats.curves import Curve
 from pytest_claims.stats.measurements import (
     EQUAL_VARIANCES,
@@ -23,6 +22,7 @@ from pytest_claims.stats.measurements import (
 from pytest_claims.stats.ranges import Range
 from pytest_claims.verification import records
 from pytest_claims.verification.checks import Check, Verdict, merge_checks
+from pytest_claims.verification.schema import CheckRecord, FigureRecord, TableRecord
 
 DEFAULT_LOOK_COUNT = 3
 AXES_KINDS = ("loglog", "semilogx", "linear", "equal", "matrix")

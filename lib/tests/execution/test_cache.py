@@ -5,10 +5,10 @@ import zipfile
 import numpy as np
 import pytest
 
-from pytest_claims.execution.cache import Cache
-from pytest_claims.execution.calls import Draw
-from pytest_claims.execution.errors import CorruptEntryError
-from pytest_claims.execution.values import decode, encode
+from pytest_claims.cache.storage import Cache
+from pytest_claims.runs.calls import Draw
+from pytest_claims.runs.errors import CorruptEntryError
+from pytest_claims.runs.values import decode, encode
 
 KEY = "a" * 32
 

@@ -16,7 +16,7 @@ from filelock import FileLock
 from numpy.testing import assert_array_equal
 
 from pytest_claims import Session, Sweep, cacheable
-from pytest_claims.execution.errors import RunError
+from pytest_claims.runs.errors import RunError
 
 
 @pytest.fixture(scope="module")

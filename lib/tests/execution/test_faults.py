@@ -121,7 +121,7 @@ def test_segmentation_fault_is_not_reported_as_memory(project):
 
 def test_progress_is_printed_during_long_run(project):
     project.write("""
-        from pytest_claims.execution import progress
+        from pytest_claims.runs import progress
         progress.LINE_INTERVAL_SECONDS = 0.5
 
         @claim("t.long", "")
@@ -135,7 +135,7 @@ def test_worker_ends_with_caller_that_is_not_its_parent():
     """As on Windows, the worker's parent id stays the same."""
     caller = subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE)
     start = f"exit_with_process({caller.pid}); print(flush=True); time.sleep(60)"
-    program = f"import time; from pytest_claims.execution.processes import *; {start}"
+    program = f"import time; from pytest_claims.cache.processes import *; {start}"
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as worker:
         worker.stdout.readline()
         assert worker.poll() is None

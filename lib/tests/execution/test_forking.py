@@ -17,8 +17,8 @@ from numpy.testing import assert_array_equal
 from scipy import stats
 
 from pytest_claims import Session
-from pytest_claims.execution import executor, forking, progress
-from pytest_claims.execution.errors import RunError, StateChangedError
+from pytest_claims.runs import executor, forking, progress
+from pytest_claims.runs.errors import RunError, StateChangedError
 
 pytestmark = pytest.mark.skipif(not executor.CAN_FORK, reason="needs fork")
 WEIGHTS = np.zeros(1)

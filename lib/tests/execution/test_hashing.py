@@ -14,10 +14,10 @@ import torch
 from scipy import sparse, stats
 from sklearn.linear_model import Ridge
 
-from pytest_claims.execution.generators import create_rng
-from pytest_claims.execution.seeding import SeedHasher, derive_seed
-from pytest_claims.execution.sources import is_library_file
-from pytest_claims.execution.state import StateHasher
+from pytest_claims.cache.keys import StateHasher
+from pytest_claims.cache.sources import is_library_file
+from pytest_claims.runs.seeding import SeedHasher, derive_seed
+from pytest_claims.state.generators import create_rng
 from unifconv.linear import Linear
 
 

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pytest_claims.execution import progress
+from pytest_claims.runs import progress
 
 
 class Terminal(StringIO):

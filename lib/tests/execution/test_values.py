@@ -5,7 +5,7 @@ import pytest
 import torch
 from numpy.testing import assert_array_equal, assert_equal
 
-from pytest_claims.execution.values import decode, encode, stack
+from pytest_claims.runs.values import decode, encode, stack
 
 Pair = namedtuple("Pair", "first second")
 

@@ -17,8 +17,8 @@ from pytest_claims import (
     quantile,
     slope,
 )
-from pytest_claims.execution.setups import parse_value
 from pytest_claims.reports import text
+from pytest_claims.setups.fields import parse_value
 
 
 def test_mean_of_normal_noise_against_scipy(rng):

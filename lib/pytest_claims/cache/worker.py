@@ -14,12 +14,12 @@ from unittest.mock import patch
 
 import numpy as np
 
-from pytest_claims.execution import sources
-from pytest_claims.execution.calls import Batch, Call, Draw, execute_on_copies, limit_threads
-from pytest_claims.execution.errors import StateChangedError, convert_error
-from pytest_claims.execution.inputs import Inputs, get_file_guard, hash_inputs
-from pytest_claims.execution.processes import exit_with_process
-from pytest_claims.execution.serialization import deserialize_call
+from pytest_claims.cache import sources
+from pytest_claims.cache.inputs import Inputs, get_file_guard, hash_inputs
+from pytest_claims.cache.processes import exit_with_process
+from pytest_claims.cache.serialization import deserialize_call
+from pytest_claims.runs.calls import Batch, Call, Draw, execute_on_copies, limit_threads
+from pytest_claims.runs.errors import StateChangedError, convert_error
 
 # A file's modification time lags the clock by up to this much.
 CLOCK_TICK_SECONDS = 0.01

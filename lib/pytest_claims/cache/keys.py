@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from pytest_claims.execution import sources
-from pytest_claims.execution.declarations import (
+from pytest_claims.cache import sources
+from pytest_claims.cache.declarations import (
     ATTRIBUTE,
     get_module_declaration,
     get_own_declaration,
     to_names,
 )
-from pytest_claims.execution.hashing import (
+from pytest_claims.state.hashing import (
     ATOM_TYPES,
     Node,
     StructuralHasher,

@@ -8,18 +8,18 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any, TextIO
 
-from pytest_claims.execution import sources
-from pytest_claims.execution.cache import Cache
-from pytest_claims.execution.caching import CachedRequest
-from pytest_claims.execution.calls import Batch, Call, Job
-from pytest_claims.execution.errors import ForkError, StateChangedError
-from pytest_claims.execution.field_tracking import track_fields
-from pytest_claims.execution.forking import ForkExecutor
-from pytest_claims.execution.in_process import execute_in_process
-from pytest_claims.execution.pools import DaskPool, LocalPool
-from pytest_claims.execution.progress import Progress
-from pytest_claims.execution.state import list_imports
-from pytest_claims.execution.values import decode
+from pytest_claims.cache import sources
+from pytest_claims.cache.keys import list_imports
+from pytest_claims.cache.pools import DaskPool, LocalPool
+from pytest_claims.cache.requests import CachedRequest
+from pytest_claims.cache.storage import Cache
+from pytest_claims.runs.calls import Batch, Call, Job
+from pytest_claims.runs.errors import ForkError, StateChangedError
+from pytest_claims.runs.forking import ForkExecutor
+from pytest_claims.runs.loop import execute_in_process
+from pytest_claims.runs.progress import Progress
+from pytest_claims.runs.values import decode
+from pytest_claims.setups.tracking import track_fields
 
 CAN_FORK = sys.platform == "linux"
 

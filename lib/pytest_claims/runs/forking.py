@@ -20,13 +20,13 @@ from typing import Any
 
 import psutil
 
-from pytest_claims.execution import processes, sources
-from pytest_claims.execution.calls import Draw, Job, execute_batch, limit_threads
-from pytest_claims.execution.declarations import get_module_declaration
-from pytest_claims.execution.errors import ForkError, convert_error
-from pytest_claims.execution.progress import Progress
-from pytest_claims.execution.scheduler import Scheduler
-from pytest_claims.execution.state import StateHasher
+from pytest_claims.cache import processes, sources
+from pytest_claims.cache.declarations import get_module_declaration
+from pytest_claims.cache.keys import StateHasher
+from pytest_claims.cache.scheduler import Scheduler
+from pytest_claims.runs.calls import Draw, Job, execute_batch, limit_threads
+from pytest_claims.runs.errors import ForkError, convert_error
+from pytest_claims.runs.progress import Progress
 
 # A worker that uses less than this fraction of a core for this long is taken to be deadlocked.
 IDLE_TIMEOUT_SECONDS, MIN_CPU_FRACTION = 10.0, 0.05

@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from uuid import uuid4
 
-from pytest_claims.execution.calls import SINGLE_THREAD_VARIABLES, Batch
-from pytest_claims.execution.values import load_items
-from pytest_claims.execution.worker import CallContext, handle_batch, initialize_worker
+from pytest_claims.cache.worker import CallContext, handle_batch, initialize_worker
+from pytest_claims.runs.calls import SINGLE_THREAD_VARIABLES, Batch
+from pytest_claims.runs.values import load_items
 
 
 class LocalPool:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
-from pytest_claims.execution.declarations import get_module_declaration
+from pytest_claims.cache.declarations import get_module_declaration
 
 PLUGIN_NAME = "pytest_claims"
 # A larger file is identified by its size and its modification time.
@@ -188,7 +188,7 @@ list_distributions_by_package = cache(metadata.packages_distributions)
 def hash_library(top_level: str) -> str:
     """Hash an installed package by the checksums that its installer recorded, and its version."""
     if top_level == PLUGIN_NAME:
-        return hash_parts(*map(hash_source, sorted(map(str, Path(__file__).parent.glob("*.py")))))
+        return hash_parts(*map(hash_source, sorted(map(str, Path(__file__).parents[1].rglob("*.py")))))
     if top_level in sys.stdlib_module_names:
         return ""
     # Listing every distribution takes a second, so it is the second attempt.

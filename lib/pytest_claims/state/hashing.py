@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
-from pytest_claims.execution.sources import hash_parts
+from pytest_claims.cache.sources import hash_parts
 
 ATOM_TYPES = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
 # The flags for *args, **kwargs, generators and coroutines.
@@ -93,7 +93,7 @@ def is_tensor(value: Any) -> bool:
 
 def is_fixture(value: Any) -> bool:
     """Return whether `value` leads to the whole test session, as `request` and `runs` do."""
-    pytest, runs = sys.modules.get("pytest"), sys.modules.get("pytest_claims.execution.runs")
+    pytest, runs = sys.modules.get("pytest"), sys.modules.get("pytest_claims.runs.runs")
     kinds = (pytest.FixtureRequest, pytest.Config, pytest.Item) if pytest else ()
     return issubclass(type(value), (*kinds, runs.Runs) if runs else kinds)
 

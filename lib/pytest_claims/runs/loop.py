@@ -6,12 +6,12 @@ from copy import deepcopy
 from functools import partial
 from typing import Any
 
-from pytest_claims.execution.calls import Call, Job, execute_on_copies, limit_threads
-from pytest_claims.execution.errors import RunError
-from pytest_claims.execution.hashing import get_global_generators
-from pytest_claims.execution.progress import Progress
-from pytest_claims.execution.scheduler import Scheduler
-from pytest_claims.execution.state import StateHasher
+from pytest_claims.cache.keys import StateHasher
+from pytest_claims.cache.scheduler import Scheduler
+from pytest_claims.runs.calls import Call, Job, execute_on_copies, limit_threads
+from pytest_claims.runs.errors import RunError
+from pytest_claims.runs.progress import Progress
+from pytest_claims.state.hashing import get_global_generators
 
 
 def copy_call(call: Call) -> Call:

@@ -40,7 +40,7 @@ def convert_error(error: BaseException) -> Exception:
     if isinstance(error, CorruptEntryError | StateChangedError):
         return error
     frames = traceback.extract_tb(error.__traceback__)
-    user_frames = [f for f in frames if os.path.dirname(f.filename) != os.path.dirname(__file__)]
+    user_frames = [f for f in frames if "pytest_claims" not in f.filename]
     converted = RunError("\n".join([f"{type(error).__name__}: {error}", *list_run_notes(error)]))
     converted.add_note("".join(traceback.format_list(user_frames)))
     return converted

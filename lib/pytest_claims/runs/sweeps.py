@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pytest_claims.execution import values
-from pytest_claims.execution.calls import Job
-from pytest_claims.execution.errors import CorruptEntryError
-from pytest_claims.execution.runs import Run, Runs
-from pytest_claims.execution.setups import changed, get_settings, is_setup
+from pytest_claims.runs import values
+from pytest_claims.runs.calls import Job
+from pytest_claims.runs.errors import CorruptEntryError
+from pytest_claims.runs.runs import Run, Runs
+from pytest_claims.setups.fields import changed, get_settings, is_setup
 
 MAX_RUN_COUNT = 100_000
 

@@ -9,17 +9,17 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
-from pytest_claims.execution import sources
-from pytest_claims.execution.cache import Cache
-from pytest_claims.execution.calls import Job
-from pytest_claims.execution.errors import StateChangedError
-from pytest_claims.execution.inputs import Inputs, collect_inputs
-from pytest_claims.execution.pools import DaskPool, LocalPool
-from pytest_claims.execution.processes import build_crash_error
-from pytest_claims.execution.progress import Progress
-from pytest_claims.execution.scheduler import Scheduler
-from pytest_claims.execution.serialization import serialize_call
-from pytest_claims.execution.worker import CallContext
+from pytest_claims.cache import sources
+from pytest_claims.cache.inputs import Inputs, collect_inputs
+from pytest_claims.cache.pools import DaskPool, LocalPool
+from pytest_claims.cache.processes import build_crash_error
+from pytest_claims.cache.scheduler import Scheduler
+from pytest_claims.cache.serialization import serialize_call
+from pytest_claims.cache.storage import Cache
+from pytest_claims.cache.worker import CallContext
+from pytest_claims.runs.calls import Job
+from pytest_claims.runs.errors import StateChangedError
+from pytest_claims.runs.progress import Progress
 
 
 def get_draw_id(job: Job, position: int) -> object:

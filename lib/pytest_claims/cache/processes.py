@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 
-from pytest_claims.execution.errors import RunError
+from pytest_claims.runs.errors import RunError
 
 
 def terminate_descendants(process: psutil.Process) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_digest
 
-from pytest_claims.execution.hashing import (
+from pytest_claims.state.hashing import (
     ATOM_TYPES,
     Node,
     StructuralHasher,

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import fdtri
 
-from pytest_claims.execution.calls import MODULE_GENERATOR, Draw, Job
-from pytest_claims.execution.values import Encoded
+from pytest_claims.runs.calls import MODULE_GENERATOR, Draw, Job
+from pytest_claims.runs.values import Encoded
 from pytest_claims.stats.measurements import INDEPENDENT_POINTS, Measurement
 
 USE_RNG = "take all randomness from the `rng` argument"

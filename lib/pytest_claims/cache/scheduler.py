@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from math import ceil
 
-from pytest_claims.execution.calls import Draw, Job
-from pytest_claims.execution.progress import Progress
+from pytest_claims.runs.calls import Draw, Job
+from pytest_claims.runs.progress import Progress
 
 # Long enough to hide the cost of a message, and short enough to lose to an interruption.
 BATCH_SECONDS = 0.25

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_claims.execution.setups import get_own_fields
+from pytest_claims.setups.fields import get_own_fields
 
 # By class name and field name: the values that were read.
 FieldUsage = dict[str, dict[str, list[Any]]]

@@ -10,15 +10,15 @@ from types import ModuleType
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
-from pytest_claims.execution import sources
-from pytest_claims.execution.declarations import get_module_declaration
-from pytest_claims.execution.errors import StateChangedError
-from pytest_claims.execution.field_tracking import FieldUsage, track_fields
-from pytest_claims.execution.generators import DrawGenerators, isolate_global_generators
-from pytest_claims.execution.hashing import get_generator_state
-from pytest_claims.execution.seeding import derive_seed
-from pytest_claims.execution.state import StateHasher
-from pytest_claims.execution.values import Encoded, encode
+from pytest_claims.cache import sources
+from pytest_claims.cache.declarations import get_module_declaration
+from pytest_claims.cache.keys import StateHasher
+from pytest_claims.runs.errors import StateChangedError
+from pytest_claims.runs.seeding import derive_seed
+from pytest_claims.runs.values import Encoded, encode
+from pytest_claims.setups.tracking import FieldUsage, track_fields
+from pytest_claims.state.generators import DrawGenerators, isolate_global_generators
+from pytest_claims.state.hashing import get_generator_state
 
 SINGLE_THREAD_VARIABLES = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "MKL", "OPENBLAS")}
 SINGLE_THREAD_VARIABLES["VECLIB_MAXIMUM_THREADS"] = "1"

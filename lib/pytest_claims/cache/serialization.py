@@ -10,9 +10,9 @@ from typing import Any
 
 import cloudpickle
 
-from pytest_claims.execution import sources
-from pytest_claims.execution.calls import Call
-from pytest_claims.execution.hashing import get_global_generators, is_tensor
+from pytest_claims.cache import sources
+from pytest_claims.runs.calls import Call
+from pytest_claims.state.hashing import get_global_generators, is_tensor
 
 CACHED_FUNCTION_TYPE = type(functools.cache(len))
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from math import ceil
 from typing import Any
 
-from pytest_claims.execution import values
-from pytest_claims.execution.calls import Batch, Call, Job
-from pytest_claims.execution.errors import CorruptEntryError
-from pytest_claims.execution.examples import Examples, measure_examples
-from pytest_claims.execution.executor import Executor, import_ahead
-from pytest_claims.execution.field_tracking import FieldUsage, merge_usage, track_fields
-from pytest_claims.execution.independence import DependentDrawsError, DrawRegistry
-from pytest_claims.execution.seeding import SeedHasher
-from pytest_claims.execution.state import StateHasher
+from pytest_claims.cache.keys import StateHasher
+from pytest_claims.runs import values
+from pytest_claims.runs.calls import Batch, Call, Job
+from pytest_claims.runs.errors import CorruptEntryError
+from pytest_claims.runs.examples import Examples, measure_examples
+from pytest_claims.runs.executor import Executor, import_ahead
+from pytest_claims.runs.independence import DependentDrawsError, DrawRegistry
+from pytest_claims.runs.seeding import SeedHasher
+from pytest_claims.setups.tracking import FieldUsage, merge_usage, track_fields
 from pytest_claims.verification.verify import Verify
 
 MAX_DRAW_COUNT = 10**7

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_claims.execution.hashing import is_tensor
+from pytest_claims.state.hashing import is_tensor
 
 Encoded = Any
 SCALAR_TYPES: tuple[type, ...] = (bool, int, float, complex, str)

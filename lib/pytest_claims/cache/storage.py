@@ -20,9 +20,9 @@ from zipfile import BadZipFile, ZipFile
 
 from filelock import FileLock, Timeout
 
-from pytest_claims.execution.calls import Draw
-from pytest_claims.execution.errors import CorruptEntryError
-from pytest_claims.execution.values import Encoded, get_kind
+from pytest_claims.runs.calls import Draw
+from pytest_claims.runs.errors import CorruptEntryError
+from pytest_claims.runs.values import Encoded, get_kind
 
 CACHE_FILE_PATTERN = re.compile(r"[0-9a-f]{32,64}\.(run|lock|pid|tmp)")
 KEY_PATTERN = re.compile(r"[0-9a-f]{32}")

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-from pytest_claims.execution.hashing import get_generator_state, get_global_generators
-from pytest_claims.execution.sources import hash_parts
+from pytest_claims.cache.sources import hash_parts
+from pytest_claims.state.hashing import get_generator_state, get_global_generators
 
 MT19937_STATE_SIZE = 624
 # By function: its latest argument in the current draw.

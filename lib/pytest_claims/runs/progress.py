@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO
 
-from pytest_claims.execution.calls import Job
+from pytest_claims.runs.calls import Job
 
 BAR_FORMAT = "{desc} {percentage:3.0f}%|{bar}| {unit}"
 BAR_INTERVAL_SECONDS = 1.0

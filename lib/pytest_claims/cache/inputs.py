@@ -9,9 +9,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_claims.execution import sources
-from pytest_claims.execution.calls import Call
-from pytest_claims.execution.errors import UndeclaredFileError
+from pytest_claims.cache import sources
+from pytest_claims.runs.calls import Call
+from pytest_claims.runs.errors import UndeclaredFileError
 
 SYSTEM_DIRECTORIES = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share/fonts")
 # What the import system, packaging tools and Hypothesis keep inside a project.

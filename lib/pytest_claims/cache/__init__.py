@@ -1,0 +1,1 @@
+"""What `@cacheable` adds: keys, declared inputs, storage, and local or Dask workers."""

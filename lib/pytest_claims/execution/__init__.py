@@ -1,1 +1,0 @@
-"""Seeded draws of a function: in forked workers by default, and cached if it is declared."""

@@ -1,0 +1,1 @@
+"""Set-ups: modified copies of them, and which of their fields were read."""

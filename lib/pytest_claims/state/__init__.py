@@ -1,0 +1,1 @@
+"""What a call can reach, and what a draw can change: variables, generators, files, settings."""

@@ -38,7 +38,7 @@ from unifconv_fixtures.controls import DROP_W2
 cacheable(__name__)
 
 DELTA = 0.05
-E32 = np.exp(1.5)
+EXP_THREE_HALVES = np.exp(1.5)
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class RedrawingPosterior:
 
 @dataclass(frozen=True)
 class Split:
-    constant: float = float(E32)
+    constant: float = float(EXP_THREE_HALVES)
 
 
 near_posterior = experiment(quick=NearPosterior(Linear(m=16, D=3200)))
@@ -138,7 +138,7 @@ def verify_concrete_bound(verify, runs, problem, compute_bound, floor):
 )
 def test_type_a(low_risk_linear, runs, verify):
     def compute_floor(unif_alg, epsilon):
-        return unif_alg / E32 - (1 - 1 / E32) * epsilon
+        return unif_alg / EXP_THREE_HALVES - (1 - 1 / EXP_THREE_HALVES) * epsilon
 
     value, epsilon = measure_floor(runs, low_risk_linear, compute_floor)
     verify("floor on the bound", value, near(0.22, 0.005), paper=0.22)
@@ -156,7 +156,7 @@ def test_type_a(low_risk_linear, runs, verify):
 )
 def test_type_b(low_risk_linear, runs, verify):
     def compute_floor(unif_alg, epsilon):
-        return unif_alg - (E32 - 1) * epsilon
+        return unif_alg - (EXP_THREE_HALVES - 1) * epsilon
 
     value, epsilon = measure_floor(runs, low_risk_linear, compute_floor)
     verify("floor on the bound", value, at_least(0.99))

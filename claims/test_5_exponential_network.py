@@ -28,7 +28,7 @@ from unifconv_fixtures.controls import KeepsLabel, LinearInstead, OtherKernel
 cacheable(__name__)
 
 # As weights on the means at three sizes, a decade apart.
-RISE = {"first": np.array([-1, 1, 0]), "second": np.array([0, -1, 1])}
+DECADE_CONTRAST_WEIGHTS = {"first": np.array([-1, 1, 0]), "second": np.array([0, -1, 1])}
 LOW_DIMENSION = control("D = 16", D=16)
 
 
@@ -123,7 +123,10 @@ def test_log_dimension(expnet, runs, verify):
     # A line in ln m rises equally in both decades; √m rises √10 times more in the second.
     # The geometric middle, 10^(1/4), separates the two.
     for decade, other in (("second", "first"), ("first", "second")):
-        excess = contrast(list(dimensions.values()), RISE[decade] - 10**0.25 * RISE[other])
+        excess = contrast(
+            list(dimensions.values()),
+            DECADE_CONTRAST_WEIGHTS[decade] - 10**0.25 * DECADE_CONTRAST_WEIGHTS[other],
+        )
         verify(f"rise of D in the {decade} decade − 10^{{1/4}} × the {other}", excess, at_most(0))
     verify("exponent in the second decade", exponent(dimensions).steps()[60, 600], at_most(0.4))
     verify.series(m=list(dimensions), least_dimension=line.means)

@@ -185,7 +185,7 @@ def test_far_apart(far_spheres, sweep, verify):
 
 
 @dataclass(frozen=True)
-class Cuts:
+class CapacityAblation:
     """An ample set-up, and the width and the dimension to which it is cut."""
 
     ample: Spheres
@@ -193,8 +193,8 @@ class Cuts:
     cut_dimension: int
 
 
-AMPLE = changed(QUICK_SPHERES, dimension=128, outer=1.2, width=384, m=1792, fresh=100)
-cuts = experiment(quick=Cuts(AMPLE, 16, 32), paper=PAPER_SPHERES)
+BASELINE_SPHERES = changed(QUICK_SPHERES, dimension=128, outer=1.2, width=384, m=1792, fresh=100)
+cuts = experiment(quick=CapacityAblation(BASELINE_SPHERES, 16, 32), paper=PAPER_SPHERES)
 
 
 @claim(

@@ -27,9 +27,9 @@ from unifconv_fixtures.controls import BATCH_8, RANDOM_LABELS, RenamedClasses, Z
 from unifconv_fixtures.experiments import (
     PAPER_MNIST,
     QUICK_MNIST,
-    QUICK_PART,
+    QUICK_MNIST_SUBSET,
     SLOW_MNIST,
-    SLOW_PART,
+    SLOW_MNIST_SUBSET,
     list_doublings,
 )
 
@@ -87,8 +87,8 @@ def bound_by_own_training_error(run):
 
 
 surrogates = experiment(
-    quick=Disagreement(QUICK_PART),
-    slow=Disagreement(changed(SLOW_PART, m=SLOW_PART.m[:-1])),
+    quick=Disagreement(QUICK_MNIST_SUBSET),
+    slow=Disagreement(changed(SLOW_MNIST_SUBSET, m=SLOW_MNIST_SUBSET.m[:-1])),
     paper=PAPER_MNIST,
 )
 

@@ -38,7 +38,7 @@ from unifconv_fixtures.checks import (
 
 cacheable(__name__)
 
-forgetful = experiment(quick=Linear(m=100, D=20_000, memory=0.0))
+linear_without_noise_term = experiment(quick=Linear(m=100, D=20_000, memory=0.0))
 
 
 @claim(
@@ -48,17 +48,20 @@ forgetful = experiment(quick=Linear(m=100, D=20_000, memory=0.0))
     control=control("the surrogate keeps w₂", memory=1.0),
     origin="after Negrea, Dziugaite and Roy 2020",
 )
-def test_surrogate(forgetful, runs, verify):
-    original = changed(forgetful, memory=1.0)
+def test_surrogate(linear_without_noise_term, runs, verify):
+    original = changed(linear_without_noise_term, memory=1.0)
 
     def compare_classifiers(rng):
         sample, fresh = original.sample(rng), original.sample(rng, 50)
-        w, surrogate = original.learn(sample), forgetful.learn(sample)
+        w, surrogate = original.learn(sample), linear_without_noise_term.learn(sample)
         differs = (compute_margins(w, fresh) > 0) != (compute_margins(surrogate, fresh) > 0)
         return differs, original.risk(w)
 
     differs, risks = runs.draws(DEFAULT_DRAW_COUNT, compare_classifiers)
-    gaps, disagreement = runs.draws(16, forgetful.gap), measure_mean_rate(differs.mean(axis=1))
+    gaps, disagreement = (
+        runs.draws(16, linear_without_noise_term.gap),
+        measure_mean_rate(differs.mean(axis=1)),
+    )
     verify("what the mirror certifies of the surrogate", certificate(gaps), at_most(0.01))
     # Twice the risk of h_S.
     verify("disagreement on fresh points", disagreement, at_most(0.08))

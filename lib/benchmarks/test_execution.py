@@ -1,4 +1,4 @@
-"""Undeclared code beside joblib.Parallel: three requests in a new process, on two cores."""
+"""Draws beside joblib.Parallel: three requests in a new process, on two cores."""
 
 import subprocess
 import sys
@@ -11,8 +11,14 @@ count, args = 40, (np.ones(125_000_000),)
 def run(data, rng):
     return data[rng.integers(len(data))] * rng.normal()
 """,
-    "torch trainings": """
+    "300,000 pairs": """
+count, args = 40, ([(index, index / 7) for index in range(300_000)],)
+def run(pairs, rng):
+    return pairs[rng.integers(len(pairs))][1] * rng.normal()
+""",
+    "declared torch trainings": """
 count, args = 40, ()
+@declare
 def run(rng):
     import torch
     x = torch.tensor(rng.normal(size=(256, 20))).float()
@@ -30,10 +36,13 @@ def run(rng):
     return rng.normal()
 """,
 }
+DECLARATIONS = {"ours": "from pytest_claims import cacheable as declare"}
+DECLARATIONS["baseline"] = "declare = lambda function: function"
 DRIVERS = {
     "ours": """
+from tempfile import mkdtemp
 from pytest_claims import Session
-with Session(cache="cache", jobs=2) as session:
+with Session(cache=mkdtemp(dir="."), jobs=2) as session:
     for group in range(3):
         session.runs.draws(count, run, *args, group=group)
 """,
@@ -51,7 +60,8 @@ for group in range(3):
 @pytest.mark.parametrize("workload", WORKLOADS)
 def test_three_requests(benchmark, workload, driver, tmp_path):
     script = tmp_path / "script.py"
-    script.write_text("import numpy as np\n" + WORKLOADS[workload] + DRIVERS[driver])
+    parts = "import numpy as np", DECLARATIONS[driver], WORKLOADS[workload], DRIVERS[driver]
+    script.write_text("\n".join(parts))
     benchmark.group, benchmark.name = workload, driver
     command = [sys.executable, script]
     benchmark.pedantic(subprocess.check_call, (command,), {"cwd": tmp_path}, rounds=3)

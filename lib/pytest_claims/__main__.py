@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pytest_claims.reports import files, terminal
 from pytest_claims.reports.diff import compare_reports
-from pytest_claims.reports.loading import ReportError, load_report
+from pytest_claims.reports.loading import load_report
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -29,10 +29,10 @@ def render_report(arguments: argparse.Namespace) -> int:
         kind: path for kind in ("html", "markdown", "figures") if (path := vars(arguments)[kind])
     }
     if len({path.resolve() for path in (arguments.report, *paths.values())}) <= len(paths):
-        raise ReportError("each output needs a path of its own, apart from the report's")
+        raise ValueError("each output needs a path of its own, apart from the report's")
     for kind, path in paths.items():
         if kind != "figures" and path.exists() and not path.is_file():
-            raise ReportError(f"--{kind}: {path} is not a regular file")
+            raise ValueError(f"--{kind}: {path} is not a regular file")
         path.parent.mkdir(parents=True, exist_ok=True)
         files.write_report(kind, report, path)
     if not paths:
@@ -55,6 +55,9 @@ def main() -> int:
         return render_report(arguments) if arguments.command == "render" else print_diff(arguments)
     except (ValueError, OSError) as error:
         parser.exit(2, f"error: {error}\n")
+    except (ArithmeticError, LookupError, TypeError) as error:
+        # The schema checks the type of each value, but not that the values agree with each other.
+        parser.exit(2, f"error: a report is damaged, since its values give {error!r}\n")
 
 
 if __name__ == "__main__":

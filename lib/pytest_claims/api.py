@@ -14,7 +14,7 @@ from pytest_claims.stats.propagation import derived
 from pytest_claims.stats.proportions import proportion
 from pytest_claims.stats.quantiles import quantile
 from pytest_claims.stats.ranges import Range, at_least, at_most, between, near
-from pytest_claims.verification.checks import Verdict
+from pytest_claims.verification.schema import Verdict
 from pytest_claims.verification.verify import Verify
 
 __all__ = [

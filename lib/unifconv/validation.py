@@ -15,6 +15,12 @@ import psutil
 CGROUP_FILES = ("{}/memory.max", "memory/{}/memory.limit_in_bytes")
 
 
+class UnavailableError(RuntimeError):
+    """Data or hardware is missing. The attribute gives a claim the verdict `not-run`."""
+
+    __not_run__ = True
+
+
 def to_numpy(values: Any) -> np.ndarray:
     """Convert an array or a tensor. NumPy has no bfloat16, so short floats become float32."""
     if not hasattr(values, "detach"):
@@ -47,8 +53,9 @@ def read_cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
 
 @cache
 def get_memory_limit() -> int:
-    # Slurm counts in MiB, and 0 stands for the whole node.
-    slurm_limit = os.environ.get("SLURM_MEM_PER_NODE", "")
+    # Slurm counts in MiB, and 0 stands for the whole node. The limit changes no result, so it is
+    # read through the standard library, which makes it no input of a cached run.
+    slurm_limit = os.path.expandvars("$SLURM_MEM_PER_NODE")
     limits = [int(slurm_limit) * 2**20] if slurm_limit.isdigit() and int(slurm_limit) else []
     return min([psutil.virtual_memory().total, *limits, *read_cgroup_limits()])
 

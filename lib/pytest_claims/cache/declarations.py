@@ -6,6 +6,7 @@ It is stored in the attribute `__cacheable__`, so a package can set it without i
 import os
 import sys
 from collections.abc import Callable, Iterable
+from types import FunctionType, MethodType
 from typing import Any, TypedDict
 
 ATTRIBUTE = "__cacheable__"
@@ -56,6 +57,30 @@ def to_names(names: FileName | Iterable[FileName]) -> tuple[str, ...]:
 def get_own_declaration(definition: Any) -> Declaration | None:
     """Return the declaration on `definition` itself. A subclass does not inherit one."""
     return getattr(definition, "__dict__", {}).get(ATTRIBUTE)
+
+
+def is_declared(definition: Any) -> bool:
+    """Return whether a function or a class has a declaration of its own, or by its module."""
+    module_name = get_module_name(definition)
+    return (
+        get_own_declaration(definition) is not None
+        or get_module_declaration(module_name) is not None
+        or module_name.startswith("pytest_claims.")
+    )
+
+
+def may_be_cacheable(function: Any) -> bool:
+    """Return False for a plain function or method that has no declaration."""
+    if isinstance(function, MethodType):
+        has_declared_class = get_own_declaration(type(function.__self__)) is not None
+        return has_declared_class or may_be_cacheable(function.__func__)
+    return not isinstance(function, FunctionType) or is_declared(function)
+
+
+def get_module_name(definition: Any) -> str:
+    # functools.wraps changes `__module__`, but not the globals in which a function runs.
+    is_function = isinstance(definition, FunctionType)
+    return str(definition.__globals__.get("__name__") if is_function else definition.__module__)
 
 
 def get_module_declaration(module_name: str) -> Declaration | None:

@@ -1,22 +1,16 @@
-"""What a cacheable call depends on outside its own process: files, source and libraries."""
+"""What a cacheable call depends on outside its own process, and the guard against anything else."""
 
 import os
 import sys
-import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
+from types import FrameType
 from typing import Any, NamedTuple
 
 from pytest_claims.cache import sources
-from pytest_claims.runs.calls import Call
-from pytest_claims.runs.errors import UndeclaredFileError
-
-SYSTEM_DIRECTORIES = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share/fonts")
-# What the import system, packaging tools and Hypothesis keep inside a project.
-TOOL_DIRECTORY_SUFFIXES = ("__pycache__", ".egg-info", ".dist-info", ".hypothesis")
-WRITE_FLAGS = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
+from pytest_claims.cache.errors import UndeclaredInputError
+from pytest_claims.state import files, origins
 
 
 class Inputs(NamedTuple):
@@ -28,82 +22,62 @@ class Inputs(NamedTuple):
 
 
 def hash_inputs(
-    files: Iterable[str], module_names: Iterable[str], environment: Iterable[str]
+    paths: Iterable[str], module_names: Iterable[str], environment: Iterable[str]
 ) -> Inputs:
-    for file in files:
-        if not os.path.exists(file):
+    for path in paths:
+        if not os.path.exists(path):
             raise FileNotFoundError(
-                f"@cacheable(files=...) names {file!r}, which does not exist; a relative path "
+                f"@cacheable(files=...) names {path!r}, which does not exist; a relative path "
                 f"starts at the working directory, {os.getcwd()}"
             )
     return Inputs(
-        {file: sources.hash_path(os.path.abspath(file)) for file in sorted(files)},
+        {path: files.hash_path(os.path.abspath(path)) for path in sorted(paths)},
         {name: sources.hash_module_source(name) for name in sorted(module_names)},
         {name: os.environ.get(name) for name in sorted(environment)},
     )
 
 
-def collect_inputs(call: Call) -> Inputs:
-    hashed_names = {module.__name__ for module in call.modules}
-    imports = sources.walk_imports(call.reach.imports - hashed_names)
-    module_names = {"numpy", sources.PLUGIN_NAME, *imports}
-    return hash_inputs(call.reach.files, module_names, call.reach.environment)
+def refuse_input(argument: str, name: str) -> None:
+    raise UndeclaredInputError(
+        f"cacheable code read {name}, which it does not declare; add "
+        f"@cacheable({argument}=[{name!r}]), or remove the declaration"
+    )
 
 
-class FileGuard:
-    """An audit hook that refuses to read or execute a user's file that is not declared.
+@contextmanager
+def guard_inputs(inputs: Inputs, start_time: float) -> Iterator[None]:
+    """Refuse the user's reads of undeclared inputs. What the run itself wrote may be read back."""
+    allowed_paths = [Path(path).resolve() for path in inputs.files]
+    # Windows ignores the case of these names.
+    allowed_names = {*map(os.path.normcase, inputs.environment)}
 
-    It cannot observe compiled readers or child processes.
-    """
+    def check_file(path: str, is_write: bool, frame: FrameType) -> None:
+        if is_write or os.path.getmtime(path) > start_time:
+            return
+        candidates = Path(path), Path(path).resolve()
+        is_declared = any(c.is_relative_to(parent) for c in candidates for parent in allowed_paths)
+        if not is_declared and files.is_users_read(path, frame):
+            refuse_input("files", path)
 
-    def __init__(self) -> None:
-        self.allowed_paths: list[Path] | None = None
-        self.start_time = 0.0
-        self.unrelated_threads: set[int | None] = set()
-        sys.addaudithook(self.audit)
+    environment_type: Any = type(os.environ)
 
-    @contextmanager
-    def watch(self, allowed_paths: Iterable[str], start_time: float) -> Iterator[None]:
-        """Files modified after `start_time` are outputs of the run, and may be read back."""
-        threads = {thread.ident for thread in threading.enumerate()}
-        self.unrelated_threads, self.start_time = threads - {threading.get_ident()}, start_time
-        self.allowed_paths = [Path(path).resolve() for path in allowed_paths]
-        try:
+    class GuardedEnvironment(environment_type):
+        def __getitem__(self, name: str) -> str:
+            frame = sys._getframe(1)
+            while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
+                frame = frame.f_back
+            is_allowed = os.path.normcase(name) in allowed_names
+            if not is_allowed and origins.is_local(str(frame.f_globals.get("__name__"))):
+                refuse_input("environment", name)
+            return super().__getitem__(name)
+
+        def __setitem__(self, name: str, value: str) -> None:
+            allowed_names.add(os.path.normcase(name))
+            super().__setitem__(name, value)
+
+    os.environ.__class__ = GuardedEnvironment
+    try:
+        with files.observe_files(check_file):
             yield
-        finally:
-            self.allowed_paths = None
-
-    def audit(self, event: str, args: tuple[Any, ...]) -> None:
-        if event not in ("open", "exec") or self.allowed_paths is None:
-            return
-        if event == "exec":
-            name = getattr(args[0], "co_filename", "")
-        elif (
-            isinstance(args[0], int)
-            or args[2] & WRITE_FLAGS
-            or (name := os.fsdecode(args[0])).endswith((".py", ".pyc"))
-        ):
-            return
-        is_own_thread = threading.get_ident() not in self.unrelated_threads
-        if is_own_thread and not sources.is_library_file(name) and self.is_undeclared(name):
-            raise UndeclaredFileError(
-                f"cacheable code read {name}, which it does not declare; add "
-                f"@cacheable(files=[{name!r}]), or remove the declaration"
-            )
-
-    def is_undeclared(self, name: str) -> bool:
-        if not os.path.isfile(name) or os.path.getmtime(name) > self.start_time:
-            return False
-        paths = Path(os.path.abspath(name)), Path(name).resolve()
-        # Libraries keep their caches and settings in hidden directories of the home directory.
-        home_entries = [path for path in Path.home().glob(".*") if path not in Path.cwd().parents]
-        caches = [
-            value for key, value in os.environ.items() if key.endswith("_CACHE_DIR") and value
-        ]
-        exempt = (*(self.allowed_paths or ()), *SYSTEM_DIRECTORIES, *home_entries, *caches)
-        if any(part.endswith(TOOL_DIRECTORY_SUFFIXES) for part in paths[0].parts):
-            return False
-        return not any(path.is_relative_to(parent) for path in paths for parent in exempt)
-
-
-get_file_guard = cache(FileGuard)
+    finally:
+        os.environ.__class__ = environment_type

@@ -10,8 +10,11 @@ from typing import Any
 from uuid import uuid4
 
 from pytest_claims.cache.worker import CallContext, handle_batch, initialize_worker
-from pytest_claims.runs.calls import SINGLE_THREAD_VARIABLES, Batch
+from pytest_claims.runs.calls import Batch
 from pytest_claims.runs.values import load_items
+
+THREAD_LIMITS = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
+THREAD_LIMITS["VECLIB_MAXIMUM_THREADS"] = "1"
 
 
 class LocalPool:
@@ -43,7 +46,7 @@ class LocalPool:
                 self.worker_count,
                 initializer=initialize_worker,
                 initargs=(os.getpid(), start_method or multiprocessing.get_all_start_methods()[0]),
-                env=SINGLE_THREAD_VARIABLES | {"NUMBA_NUM_THREADS": "1"},
+                env=THREAD_LIMITS,
             )
         return self.executor.submit(handle_batch, payload, context, batch)
 

@@ -1,5 +1,6 @@
 """Completes the jobs of a cacheable request from the cache, and on clean workers."""
 
+import functools
 import os
 import platform
 import sys
@@ -10,16 +11,24 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from pytest_claims.cache import sources
-from pytest_claims.cache.inputs import Inputs, collect_inputs
+from pytest_claims.cache.errors import UncacheableError, build_crash_error
+from pytest_claims.cache.inputs import Inputs, hash_inputs
+from pytest_claims.cache.keys import DeclaredCall
 from pytest_claims.cache.pools import DaskPool, LocalPool
-from pytest_claims.cache.processes import build_crash_error
 from pytest_claims.cache.scheduler import Scheduler
 from pytest_claims.cache.serialization import serialize_call
 from pytest_claims.cache.storage import Cache
 from pytest_claims.cache.worker import CallContext
 from pytest_claims.runs.calls import Job
-from pytest_claims.runs.errors import StateChangedError
 from pytest_claims.runs.progress import Progress
+from pytest_claims.state import origins
+from pytest_claims.state.hashing import hash_parts
+from pytest_claims.state.settings import list_changed_torch_settings
+
+
+def get_call(job: Job) -> DeclaredCall:
+    assert isinstance(job.call, DeclaredCall)
+    return job.call
 
 
 def get_draw_id(job: Job, position: int) -> object:
@@ -41,19 +50,38 @@ class CachedRequest:
         self.jobs, self.cache, self.request_time = jobs, cache, time.time()
         self.inputs: dict[Job, Inputs] = {}
         self.keys: dict[Job, str] = {}
+        self.imported_names: set[str] = set()
+        self.torch_settings = list_changed_torch_settings()
+        self.hash_module = functools.cache(sources.hash_module_source)
         inputs_by_reach: dict[tuple[frozenset[str], ...], Inputs] = {}
-        machine = platform.machine(), sys.version_info[:2]
+        machine = platform.machine(), sys.version_info[:2], self.torch_settings
         for job in jobs:
-            reach = job.call.reach
-            names = tuple(map(frozenset, (reach.files, reach.imports, reach.environment)))
-            if names not in inputs_by_reach:
-                inputs_by_reach[names] = collect_inputs(job.call)
+            reach = (call := get_call(job)).reach
+            parts = reach.files, reach.imports, reach.environment, reach.local_modules
+            if (names := tuple(map(frozenset, parts))) not in inputs_by_reach:
+                inputs_by_reach[names] = self.collect_inputs(call)
             inputs = self.inputs[job] = inputs_by_reach[names]
-            self.keys[job] = sources.hash_parts(job.call.digest, job.batch.stream, inputs, machine)
+            self.keys[job] = hash_parts(call.state_digest, job.batch.stream, inputs, machine)
         self.started_jobs: dict[Job, StartedJob] = {}
+        # By new file: the job and the position of the first draw that read it.
+        self.file_readers: dict[str, tuple[Job, int]] = {}
+        self.shares_files = False
+
+    def collect_inputs(self, call: DeclaredCall) -> Inputs:
+        """A draw may find any part of a module by name, so the modules' whole sources count."""
+        reach, hashed_names = call.reach, {module.__name__ for module in call.modules}
+        imported_names = {*sources.walk_imports(reach.imports - hashed_names)}
+        self.imported_names |= imported_names
+        importable = (name for name in reach.local_modules if not origins.is_sent_by_value(name))
+        reached = (parent for n in importable for parent in origins.resolve_import(n, (), None))
+        names = imported_names.union(filter(origins.is_local, sources.walk_imports(reached)))
+        return hash_inputs(reach.files, {"numpy", origins.PLUGIN_NAME, *names}, reach.environment)
 
     def load_draws(self, job: Job) -> None:
-        if stored_draws := self.cache.load_draws(self.keys[job]):
+        def is_current(digests: tuple[tuple[str, str], ...]) -> bool:
+            return all(self.hash_module(name) == digest for name, digest in digests)
+
+        if stored_draws := self.cache.load_draws(self.keys[job], is_current):
             for position in job.list_missing():
                 if draw := stored_draws.get(get_draw_id(job, position)):
                     job.draws[position] = draw
@@ -68,20 +96,18 @@ class CachedRequest:
         """Compute and save the missing draws.
 
         Raises:
-            StateChangedError: A worker cannot compute what the caller would.
+            UncacheableError: A worker cannot compute what the caller would.
         """
         __tracebackhide__ = True
         self.pool = pool
         worker_count = pool.prepare(is_serial=is_serial)
-        self.scheduler = scheduler = Scheduler(self.jobs, worker_count, progress)
+        self.scheduler = scheduler = Scheduler(self.jobs, worker_count)
         # One batch waits in the queue, so that no worker is idle while the caller saves a result.
         max_running = 1 if is_serial else worker_count + 1
         running: dict[Future[Any], tuple[Job, list[int]]] = {}
         try:
             while scheduler.pending or running:
-                while len(running) < max_running and (
-                    task := scheduler.pop_batch(can_start=self.start_job)
-                ):
+                while len(running) < max_running and (task := scheduler.pop_batch(self.start_job)):
                     job, positions = task
                     started, batch = self.started_jobs[job], job.batch.select(positions)
                     running[pool.submit(started.payload, started.context, batch)] = task
@@ -89,7 +115,6 @@ class CachedRequest:
                     self.wait_for_lock(progress)
                 for future in wait(running, 0.25, FIRST_COMPLETED).done:
                     self.save_result(*running.pop(future), future.result())
-                progress.update()
         except BrokenExecutor as error:
             pool.stop()
             exit_codes = str(error).partition("exit codes of the workers are")[2]
@@ -115,16 +140,16 @@ class CachedRequest:
             if not missing_positions:
                 return False
             try:
-                payload = self.pool.upload(serialize_call(job.call))
+                payload = self.pool.upload(serialize_call(get_call(job)))
             except Exception as error:  # Each library raises its own type.
-                raise StateChangedError(f"it cannot be sent to a worker ({error})") from error
+                raise UncacheableError(f"it cannot be sent to a worker ({error})") from error
             stack.callback(self.pool.discard, payload)
             context = CallContext(
-                digest=job.call.digest,
+                digest=get_call(job).state_digest,
                 inputs=self.inputs[job],
                 working_directory=os.getcwd(),
                 import_paths=sys.path[:],
-                cache_directory=str(self.cache.directory),
+                torch_settings=self.torch_settings,
                 request_time=self.request_time,
             )
             self.started_jobs[job] = StartedJob(stack.pop_all(), payload, context)
@@ -136,10 +161,22 @@ class CachedRequest:
         if owner and time.time() - self.request_time > 1:
             progress.print_message(f"waiting for process {owner}, which computes the same runs")
 
+    def require_single_reader(self, path: str, job: Job, position: int) -> None:
+        """Draws that run at the same time could overwrite each other's checkpoint."""
+        if self.file_readers.setdefault(path, (job, position)) != (job, position):
+            self.shares_files = True
+            for key in self.keys.values():
+                self.cache.remove_draws(key)
+            raise UncacheableError(f"several draws use {path}; give each a file of its own")
+
     def save_result(self, job: Job, positions: list[int], result: Any) -> None:
         __tracebackhide__ = True
         if isinstance(result, Exception):
             raise result
+        if self.scheduler.worker_count > 1:
+            for position, draw in zip(positions, result, strict=True):
+                for path in draw.new_files:
+                    self.require_single_reader(path, job, position)
         draw_ids = [get_draw_id(job, position) for position in positions]
         saved = self.cache.save_draws(self.keys[job], dict(zip(draw_ids, result, strict=True)))
         self.scheduler.record(job, positions, [saved[draw_id] for draw_id in draw_ids])

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from math import ceil
 
 from pytest_claims.runs.calls import Draw, Job
-from pytest_claims.runs.progress import Progress
 
 # Long enough to hide the cost of a message, and short enough to lose to an interruption.
 BATCH_SECONDS = 0.25
@@ -14,8 +13,8 @@ MAX_FIRST_BATCH_SIZE = 8
 
 
 class Scheduler:
-    def __init__(self, jobs: Iterable[Job], worker_count: int, progress: Progress) -> None:
-        self.worker_count, self.progress = worker_count, progress
+    def __init__(self, jobs: Iterable[Job], worker_count: int) -> None:
+        self.worker_count = worker_count
         self.pending: dict[Job, deque[int]] = {}
         self.pending_count = 0
         self.seconds_per_draw: dict[Job, float] = {}
@@ -29,9 +28,7 @@ class Scheduler:
         if not positions:
             del self.pending[job]
 
-    def pop_batch(
-        self, *, is_single: bool = False, can_start: Callable[[Job], bool] = bool
-    ) -> tuple[Job, list[int]] | None:
+    def pop_batch(self, can_start: Callable[[Job], bool]) -> tuple[Job, list[int]] | None:
         """Remove the next draws from the queue. `can_start` may change a job's pending draws."""
         job = next(iter(self.pending), None)
         if job and not can_start(job):
@@ -43,7 +40,7 @@ class Scheduler:
         if job not in self.seconds_per_draw:
             size = min(size, MAX_FIRST_BATCH_SIZE)
         queue = self.pending[job]
-        positions = [queue.popleft() for _ in range(1 if is_single else min(size, len(queue)) or 1)]
+        positions = [queue.popleft() for _ in range(min(size, len(queue)) or 1)]
         self.pending_count -= len(positions)
         if not queue:
             del self.pending[job]
@@ -53,4 +50,3 @@ class Scheduler:
         job.draws.update(zip(positions, draws, strict=True))
         self.latest_seconds = sum(draw.seconds for draw in draws) / len(draws)
         self.seconds_per_draw[job] = self.latest_seconds
-        self.progress.update()

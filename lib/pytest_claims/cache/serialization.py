@@ -5,16 +5,16 @@ import pickle
 import sys
 from importlib import import_module
 from io import BytesIO
-from types import FunctionType
+from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
-from pytest_claims.cache import sources
-from pytest_claims.runs.calls import Call
+from pytest_claims.cache.keys import DeclaredCall
+from pytest_claims.state import origins
 from pytest_claims.state.hashing import get_global_generators, is_tensor
-
-CACHED_FUNCTION_TYPE = type(functools.cache(len))
+from pytest_claims.state.reach import CACHED_FUNCTION_TYPE
 
 
 def rebuild_cached_function(function: Any, parameters: dict[str, Any]) -> Any:
@@ -28,7 +28,7 @@ def set_gradient(tensor: Any, gradient: Any) -> None:
 class CallPickler(cloudpickle.Pickler):
     """Sends the variables of importable modules by name, so that they keep their identity."""
 
-    def __init__(self, file: BytesIO, call: Call) -> None:
+    def __init__(self, file: BytesIO, call: DeclaredCall) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         generators = get_global_generators().items()
         self.addresses: dict[int, tuple[str, str | None]] = {**call.reach.variables}
@@ -38,12 +38,16 @@ class CallPickler(cloudpickle.Pickler):
         return self.addresses.get(id(value))
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value).__module__ == "pytest_claims.verification.verify":
+            raise TypeError("a check that a worker makes would be lost")
         if isinstance(value, type | FunctionType | CACHED_FUNCTION_TYPE):
             module_name = str(value.__module__)
-            if sources.is_sent_by_value(module_name):
+            if origins.is_sent_by_value(module_name):
                 cloudpickle.register_pickle_by_value(sys.modules[module_name])
         # cloudpickle sends these by name or not at all.
-        if type(value) is CACHED_FUNCTION_TYPE and sources.is_local(value.__module__):
+        if isinstance(value, ModuleType) and type(value) is not ModuleType:
+            return import_module, (value.__name__,)
+        if type(value) is CACHED_FUNCTION_TYPE and origins.is_local(value.__module__):
             return rebuild_cached_function, (value.__wrapped__, value.cache_parameters())
         if type(value) is functools.cached_property:
             return type(value), (value.func,), {"attrname": value.attrname}
@@ -59,11 +63,12 @@ class CallUnpickler(pickle.Unpickler):
         return vars(module)[name] if name else get_global_generators()[module_name]
 
 
-def serialize_call(call: Call) -> bytes:
+def serialize_call(call: DeclaredCall) -> bytes:
     CallPickler(buffer := BytesIO(), call).dump(call.parts)
     return buffer.getvalue()
 
 
-def deserialize_call(payload: bytes) -> Call:
+def deserialize_call(payload: bytes | Path) -> DeclaredCall:
     """`payload` comes from the current session, and never from the cache."""
-    return Call(*CallUnpickler(BytesIO(payload)).load())
+    with BytesIO(payload) if isinstance(payload, bytes) else payload.open("rb") as stream:
+        return DeclaredCall(*CallUnpickler(stream).load())

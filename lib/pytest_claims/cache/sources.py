@@ -1,141 +1,21 @@
-"""Where code comes from, and digests of source files, data files and installed distributions."""
+"""Digests of source files, data files and installed distributions."""
 
 import ast
-import csv
-import os
 import sys
-import sysconfig
-import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cache, lru_cache
-from importlib import import_module, machinery, metadata, util
+from importlib import metadata
 from pathlib import Path
 
-from xxhash import xxh3_128, xxh3_128_hexdigest
-
-from pytest_claims.cache.declarations import get_module_declaration
-
-PLUGIN_NAME = "pytest_claims"
-# A larger file is identified by its size and its modification time.
-MAX_HASHED_BYTES = 2**30
-# A file modified more recently may change again within one tick of the file system's clock.
-TIMESTAMP_RESOLUTION_SECONDS = 2
-
-
-def hash_parts(*parts: object) -> str:
-    return xxh3_128_hexdigest(repr(parts).encode(errors="backslashreplace"))
-
-
-def get_top_level(module_name: str) -> str:
-    return module_name.partition(".")[0]
-
-
-@cache
-def list_installed_files(directory: Path) -> set[Path]:
-    """Return the files under `directory` that an installer has recorded, as with `pip --target`."""
-    with suppress(OSError):
-        records = [file.read_text("utf-8") for file in directory.glob("*.dist-info/RECORD")]
-        rows = (row for record in records for row in csv.reader(record.splitlines()) if row)
-        return {directory / row[0] for row in rows}
-    return set()
-
-
-def is_installed_file(file: str) -> bool:
-    path = Path(file)
-    if path.parent.suffix == ".dist-info" or {"site-packages", "dist-packages"} & {*path.parts}:
-        return True
-    return any(path in list_installed_files(directory) for directory in path.parents)
-
-
-@cache
-def is_standard_file(file: str) -> bool:
-    directories = sysconfig.get_path("stdlib"), os.path.join(sys.base_prefix, "DLLs")
-    return any(map(Path(file).is_relative_to, directories)) and not is_installed_file(file)
-
-
-@cache
-def is_library_file(file: str) -> bool:
-    return is_installed_file(file) or is_standard_file(file)
-
-
-def find_spec(module_name: str) -> machinery.ModuleSpec | None:
-    """Find a module without importing it or its parents."""
-    if module_name in sys.modules:
-        return getattr(sys.modules[module_name], "__dict__", {}).get("__spec__")
-    parent_name = module_name.rpartition(".")[0]
-    with suppress(ImportError, ValueError, KeyError):
-        if not parent_name:
-            return util.find_spec(module_name)
-        if (parent := find_spec(parent_name)) and parent.submodule_search_locations:
-            return machinery.PathFinder.find_spec(module_name, parent.submodule_search_locations)
-    return None
-
-
-def is_sent_by_value(module_name: str) -> bool:
-    """Return whether a worker cannot import the module: a script, a notebook or a test file."""
-    variables = getattr(sys.modules.get(module_name), "__dict__", {})
-    if "@pytest_ar" not in variables or get_top_level(module_name) == PLUGIN_NAME:
-        return module_name == "__main__"
-    # pytest also rewrites the modules of installed plugins, which can be imported.
-    stem = module_name.rpartition(".")[2]
-    return stem.startswith(("test_", "conftest")) or not is_library_file(variables["__file__"])
-
-
-def is_local(module_name: str) -> bool:
-    """Return whether the module's code and variables are hashed, as opposed to its version."""
-    top_level = get_top_level(module_name)
-    if top_level == PLUGIN_NAME:
-        return False
-    if is_sent_by_value(module_name) or get_module_declaration(module_name) is not None:
-        return True
-    if (spec := find_spec(top_level)) is None:
-        return True
-    locations = [spec.origin] if spec.has_location else spec.submodule_search_locations or []
-    return any(not is_library_file(str(location)) for location in locations)
-
-
-def import_modules(module_names: Iterable[str]) -> None:
-    for name in module_names:
-        # The draw repeats a failed import, and raises or handles the error itself.
-        with suppress(Exception):
-            import_module(name)
-
-
-def resolve_import(name: str, members: Iterable[str], package: str | None) -> list[str]:
-    """List the modules that `from name import members` may load. `name` may be relative."""
-    with suppress(ImportError):
-        parts = util.resolve_name(name, package).split(".")
-        parents = [".".join(parts[:count]) for count in range(1, len(parts) + 1)]
-        return parents + [f"{parents[-1]}.{member}" for member in members]
-    return []
-
-
-def get_file_version(file: str) -> tuple[int, ...]:
-    """Return a value that changes whenever the content of `file` may have changed."""
-    status = os.stat(file)
-    is_recent = time.time() - status.st_ctime < TIMESTAMP_RESOLUTION_SECONDS
-    changed_at = time.perf_counter_ns() if is_recent else status.st_ctime_ns
-    return status.st_size, status.st_mtime_ns, status.st_ino, changed_at
-
-
-@lru_cache(maxsize=2**17)
-def hash_content(file: str, version: tuple[int, ...]) -> str:
-    if version[0] > MAX_HASHED_BYTES:
-        return hash_parts(*version[:2])
-    digest = xxh3_128()
-    with open(file, "rb") as stream:
-        while block := stream.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()
-
-
-def hash_path(path: str) -> str:
-    """Hash the content of a file, or the names and contents of all files under a directory."""
-    if not os.path.isdir(path):
-        return hash_content(path, get_file_version(path))
-    names = sorted(set(os.listdir(path)) - {"__pycache__"})
-    return hash_parts(*((name, hash_path(os.path.join(path, name))) for name in names))
+from pytest_claims.state.files import get_file_version, hash_path
+from pytest_claims.state.hashing import hash_parts
+from pytest_claims.state.origins import (
+    PLUGIN_NAME,
+    find_spec,
+    get_top_level,
+    is_local,
+    resolve_import,
+)
 
 
 @lru_cache(maxsize=2**12)
@@ -188,7 +68,10 @@ list_distributions_by_package = cache(metadata.packages_distributions)
 def hash_library(top_level: str) -> str:
     """Hash an installed package by the checksums that its installer recorded, and its version."""
     if top_level == PLUGIN_NAME:
-        return hash_parts(*map(hash_source, sorted(map(str, Path(__file__).parents[1].rglob("*.py")))))
+        # Statistics and reports have no part in a draw.
+        root = Path(__file__).parents[1]
+        files = (file for name in ("cache", "runs", "state") for file in root.glob(f"{name}/*.py"))
+        return hash_parts(*map(hash_source, sorted(map(str, files))))
     if top_level in sys.stdlib_module_names:
         return ""
     # Listing every distribution takes a second, so it is the second attempt.

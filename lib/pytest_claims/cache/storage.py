@@ -10,7 +10,7 @@ import re
 import time
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,14 +36,13 @@ CORRUPTION_ERRORS = (BadZipFile, EOFError, KeyError, RuntimeError, ValueError, z
 
 def read_member(file: Path, name: str) -> Any:
     try:
-        with open(file, "rb") as stream:
-            try:
-                return marshal.loads(ZipFile(stream).read(name))
-            except (OSError, *CORRUPTION_ERRORS) as error:
-                remove_file(file)
-                raise CorruptEntryError(f"{file} is damaged; run again") from error
+        # Windows cannot remove a file that is open.
+        with open(file, "rb") as stream, suppress(OSError, *CORRUPTION_ERRORS):
+            return marshal.loads(ZipFile(stream).read(name))
     except FileNotFoundError as error:
         raise CorruptEntryError(f"{file} was deleted; run again") from error
+    remove_file(file)
+    raise CorruptEntryError(f"{file} is damaged; run again")
 
 
 @dataclass(frozen=True)
@@ -63,14 +62,17 @@ class Cache:
         self.unsaved: dict[str, dict[Any, Draw]] = {}
         self.has_written = False
 
-    def load_draws(self, key: str) -> dict[Any, Draw]:
-        """Return all intact draws under `key`, by their ids."""
-        draws = dict(self.unsaved.get(key, {}))
+    def load_draws(
+        self, key: str, is_current: Callable[[Any], bool] = lambda digests: True
+    ) -> dict[Any, Draw]:
+        """Return the intact draws under `key` whose `module_digests` are current, by their ids."""
+        draws = {i: d for i, d in self.unsaved.get(key, {}).items() if is_current(d.module_digests)}
         for file in sorted((self.directory / key).glob("*.run")):
             with suppress(CorruptEntryError, PermissionError):
                 stored_key, records, members = read_member(file, "draws")
-                if stored_key == key:
-                    draws |= attach_members(file, records, members)
+                group = attach_members(file, records, members) if stored_key == key else {}
+                if all(map(is_current, {draw.module_digests for draw in group.values()})):
+                    draws |= group
                     with suppress(OSError):
                         os.utime(file)
         return draws
@@ -107,6 +109,11 @@ class Cache:
             remove_file(temporary_file)
         self.has_written = True
         return attach_members(file, records, members)
+
+    def remove_draws(self, key: str) -> None:
+        self.unsaved.pop(key, None)
+        for file in (self.directory / key).glob("*.run"):
+            remove_file(file)
 
     def try_lock(self, key: str) -> FileLock | None:
         """Return None while another session is computing draws under `key`."""

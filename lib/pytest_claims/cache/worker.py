@@ -5,24 +5,24 @@ import os
 import sys
 import threading
 import time
-from contextlib import ExitStack, chdir
+from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
-from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
-import numpy as np
+import psutil
 
-from pytest_claims.cache import sources
-from pytest_claims.cache.inputs import Inputs, get_file_guard, hash_inputs
-from pytest_claims.cache.processes import exit_with_process
+from pytest_claims.cache.errors import UncacheableError, convert_error
+from pytest_claims.cache.inputs import Inputs, guard_inputs, hash_inputs
+from pytest_claims.cache.keys import DeclaredCall
+from pytest_claims.cache.modules import provide_test_modules, record_module_use
 from pytest_claims.cache.serialization import deserialize_call
-from pytest_claims.runs.calls import Batch, Call, Draw, execute_on_copies, limit_threads
-from pytest_claims.runs.errors import StateChangedError, convert_error
-
-# A file's modification time lags the clock by up to this much.
-CLOCK_TICK_SECONDS = 0.01
+from pytest_claims.runs.calls import Batch, Draw, Job
+from pytest_claims.runs.loop import DrawLoop
+from pytest_claims.state import settings
+from pytest_claims.state.files import CLOCK_TICK_SECONDS
 
 
 class CallContext(NamedTuple):
@@ -30,10 +30,20 @@ class CallContext(NamedTuple):
 
     digest: str
     inputs: Inputs
+    torch_settings: dict[str, Any]
     working_directory: str
     import_paths: list[str]
-    cache_directory: str
     request_time: float
+
+
+@dataclass
+class LoadedCall:
+    """A call that serves several batches, with its cached loaders and compiled functions."""
+
+    context: CallContext
+    call: DeclaredCall
+    loop: DrawLoop = field(default_factory=DrawLoop)
+    used_modules: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -43,8 +53,7 @@ class WorkerState:
     # The working directory, the environment and the generators belong to the whole process.
     lock: threading.Lock = field(default_factory=threading.Lock)
     input_digests: dict[str, object] = field(default_factory=dict)
-    loaded_context: CallContext | None = None
-    loaded_call: Call | None = None
+    loaded: LoadedCall | None = None
 
 
 _state = WorkerState()
@@ -57,27 +66,21 @@ def initialize_worker(parent_id: int, start_method: str) -> None:
     patch.object(process_executor, "_MAX_MEMORY_LEAK_SIZE", 2**31).start()
     # A run's own processes, such as a DataLoader's, start as they would in the caller.
     multiprocessing.set_start_method(start_method, force=True)
-    exit_with_process(parent_id)
+    threading.Thread(
+        target=exit_with_process, args=[psutil.Process(parent_id)], daemon=True
+    ).start()
 
 
-def reset_torch_settings() -> None:
-    """Training scripts commonly set these and leave them, which must not affect another call."""
-    if torch := sys.modules.get("torch"):
-        torch.set_default_dtype(torch.float32)
-        torch.set_default_device(None)
-        torch.set_grad_enabled(True)
-        torch.set_num_threads(1)
-        torch.set_float32_matmul_precision("highest")
-        torch.backends.cudnn.benchmark = torch.backends.cudnn.deterministic = False
-        if torch.are_deterministic_algorithms_enabled():
-            torch.use_deterministic_algorithms(False)
-
-
-def load_call(payload: bytes | Path) -> Call:
-    try:
-        return deserialize_call(payload if isinstance(payload, bytes) else payload.read_bytes())
-    except Exception as error:
-        raise StateChangedError(f"a worker cannot load it ({error})") from error
+def exit_with_process(watched: psutil.Process) -> None:
+    """End the current process and its descendants when `watched` ends, even by `kill -9`."""
+    # On Windows, a process keeps its parent's id when the parent ends.
+    with suppress(psutil.Error):
+        while watched.is_running() and watched.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
+    for descendant in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            descendant.terminate()
+    os._exit(1)
 
 
 def verify_inputs(expected: Inputs) -> None:
@@ -85,62 +88,70 @@ def verify_inputs(expected: Inputs) -> None:
     try:
         actual = hash_inputs(*expected)
     except OSError as error:
-        raise StateChangedError(f"a worker cannot read its inputs ({error})") from error
+        raise UncacheableError(f"a worker cannot read its inputs ({error})") from error
     for expected_digests, actual_digests in zip(expected, actual, strict=True):
         for name, digest in expected_digests.items():
             if not digest == actual_digests[name] == _state.input_digests.setdefault(name, digest):
-                raise StateChangedError(f"a worker has another version of {name}")
+                raise UncacheableError(f"a worker has another version of {name}")
 
 
-def execute_declared_batch(payload: bytes | Path, context: CallContext, batch: Batch) -> list[Draw]:
-    if _state.loaded_call is None or context != _state.loaded_context:
-        _state.loaded_context, _state.loaded_call = context, load_call(payload)
-        verify_inputs(context.inputs)
-    call, _state.loaded_call = _state.loaded_call, None
-    if call.digest != context.digest:
-        raise StateChangedError(
+def enter_context(context: CallContext) -> None:
+    for name, value in context.inputs.environment.items():
+        os.environ.pop(name, None)
+        os.environ.update({} if value is None else {name: value})
+    with suppress(OSError):  # A cluster's machine may lack the directory.
+        os.chdir(context.working_directory)
+    if context.torch_settings:
+        import_module("torch")
+    settings.apply_torch_settings(settings.TORCH_DEFAULTS | context.torch_settings)
+
+
+def load_call(payload: bytes | Path, context: CallContext) -> LoadedCall:
+    if isinstance(payload, Path):  # A cluster's workers keep their own import paths.
+        sys.path[:] = context.import_paths
+    # Before the imports for what they read, and after them for what they change.
+    enter_context(context)
+    try:
+        call = deserialize_call(payload)
+    except Exception as error:
+        raise UncacheableError(f"a worker cannot load it ({error})") from error
+    enter_context(context)
+    verify_inputs(context.inputs)
+    if call.state_digest != context.digest:
+        raise UncacheableError(
             "the code or the variables that it reaches differ from those in a new process"
         )
-    source_files = filter(None, map(sources.find_source, context.inputs.modules))
-    allowed_paths = [*context.inputs.files, *source_files, context.cache_directory]
-    allowed_paths += [str(payload)] if isinstance(payload, Path) else []
-    time.sleep(min(max(0, context.request_time + CLOCK_TICK_SECONDS - time.time()), 0.1))
-    copies: list[Call] = []
+    time.sleep(min(max(0, context.request_time + CLOCK_TICK_SECONDS / 2 - time.time()), 0.1))
+    return LoadedCall(context, call)
 
-    def copy_call() -> Call:
-        copies[:] = [load_call(payload)]
-        return copies[0]
 
-    with ExitStack() as stack:
-        # Numba imports the module of each function that it compiles, which may be a test file.
-        for name in call.reach.local_modules - sys.modules.keys():
-            sys.modules[name] = ModuleType(name)
-            stack.callback(sys.modules.pop, name)
-        stack.enter_context(get_file_guard().watch(allowed_paths, context.request_time))
-        draws = execute_on_copies(call, copy_call, batch)
-    verify_inputs(context.inputs._replace(modules={}))
-    # An unmodified call serves the next batch, with its cached loaders and compiled functions.
-    _state.loaded_call = None if copies else call
-    return draws
+def execute_batch(loaded: LoadedCall, batch: Batch) -> list[Draw]:
+    context, job = loaded.context, Job(loaded.call, batch)
+    with (
+        record_module_use(context.inputs.modules, loaded.used_modules),
+        provide_test_modules(loaded.call.reach.test_variables),
+        guard_inputs(context.inputs, context.request_time),
+    ):
+        loaded.loop.execute([job])
+    if settings.list_changed_torch_settings() != context.torch_settings:
+        raise UncacheableError("a module that it imports changes torch's settings")
+    used_modules = hash_inputs((), loaded.used_modules, ()).modules
+    verify_inputs(context.inputs._replace(modules=used_modules))
+    digests = tuple(used_modules.items())
+    return [draw._replace(module_digests=digests) if digests else draw for draw in job.list_draws()]
 
 
 def handle_batch(
     payload: bytes | Path, context: CallContext, batch: Batch
 ) -> list[Draw] | Exception:
-    with _state.lock, ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ))
-        stack.enter_context(np.errstate())
-        stack.callback(reset_torch_settings)
-        for name, value in context.inputs.environment.items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
-        if os.path.isdir(context.working_directory):
-            stack.enter_context(chdir(context.working_directory))
-        if isinstance(payload, Path):
-            sys.path[:] = context.import_paths
-        else:  # A cluster's workers keep their own import paths, and start with any thread count.
-            stack.enter_context(limit_threads())
+    with _state.lock:
+        loaded, _state.loaded = _state.loaded, None
         try:
-            return execute_declared_batch(payload, context, batch)
-        except BaseException as error:  # sys.exit() in a run is a failure too.
+            if loaded is None or loaded.context != context:
+                loaded = None  # Its arguments may be large.
+                loaded = load_call(payload, context)
+            draws = execute_batch(loaded, batch)
+        except BaseException as error:  # pytest.skip() in a run is no `Exception`.
             return convert_error(error)
+        _state.loaded = loaded
+        return draws

@@ -111,26 +111,26 @@ def _claims_executor(pytestconfig: pytest.Config) -> Iterator[Executor]:
     )
     with open(descriptor, "w", buffering=1, errors="replace", closefd=False) as terminal:
         executor = Executor(executor_options, terminal)
-        executor.cache.save_size_limit(settings.cache_byte_limit)
         yield executor
         executor.close()
 
 
 @pytest.fixture
 def runs(request: pytest.FixtureRequest, verify: Verify) -> Runs:
-    """Compute seeded runs on all cores: runs.draws(count, function)."""
+    """Compute seeded runs: runs.draws(count, function)."""
     from pytest_claims.plugin.claim_item import CLAIM_ITEM
     from pytest_claims.runs.runs import Runs
 
     claim_item = request.node.stash[CLAIM_ITEM]
     if claim_item.runs is None:  # Later looks keep it.
-        verify.can_grow = True
+        verify.allows_more_draws = True
         claim_item.runs = Runs(
             request.getfixturevalue("_claims_executor"),
             verify,
             request.config.stash[OPTIONS].seed,
             claim_item.id,
             allow_fixed_seed=claim_item.claim.allow_fixed_seed,
+            allow_modified=claim_item.claim.allow_modified,
         )
     return claim_item.runs
 

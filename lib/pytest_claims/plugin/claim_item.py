@@ -16,8 +16,7 @@ from pytest_claims.plugin.options import Options
 from pytest_claims.runs.errors import list_run_notes
 from pytest_claims.setups import fields as setups
 from pytest_claims.setups.tracking import FieldUsage, merge_usage, summarize_value
-from pytest_claims.verification.checks import Verdict
-from pytest_claims.verification.schema import CheckRecord
+from pytest_claims.verification.schema import CheckRecord, Verdict
 from pytest_claims.verification.verify import Verify
 
 if TYPE_CHECKING:
@@ -45,7 +44,9 @@ class ClaimItem:
         if experiments and self.experiment.scale in case_parts:
             case_parts.remove(self.experiment.scale)
         self.id = f"{claim.id}[{'-'.join(case_parts)}]" if case_parts else claim.id
-        self.verify = Verify(options.error_rate, can_grow=False, max_looks=options.max_looks)
+        self.verify = Verify(
+            options.error_rate, allows_more_draws=False, max_looks=options.max_looks
+        )
         self.runs: Runs | None = None
         self.setup = self.experiment.setup
         self.overrides: dict[str, Any] = {}
@@ -167,7 +168,7 @@ CLAIM_ITEM = pytest.StashKey[ClaimItem]()
 
 
 def explain_inconclusive(check: CheckRecord, look_count: int) -> str:
-    is_unbounded = check["interval"] == [None, None]
+    is_unbounded = set(check["interval"]) == {None}
     state = "is unbounded" if is_unbounded else "overlaps a boundary of the expected range"
     looks = "1 look" if look_count == 1 else f"{look_count} looks"
     parts = [f"{check['name']} {state} after {looks}", check["advice"]]

@@ -1,7 +1,7 @@
 """How a claim, its control and its experiment are declared. This module does not import NumPy."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +29,7 @@ class Claim:
     origin: str
     is_headline: bool
     allow_fixed_seed: bool
+    allow_modified: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ def claim(
     origin: str = "paper",
     headline: bool = False,
     allow_fixed_seed: bool = False,
+    allow_modified: str | Iterable[str] = (),
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Make a test function a claim.
 
@@ -72,10 +74,16 @@ def claim(
         origin: Where the statement comes from.
         headline: Whether the HTML report opens on this claim.
         allow_fixed_seed: Accept runs that reseed a global generator to one value. Reports show it.
+        allow_modified: The names of the variables that draws may modify. Reports show them.
     """
     if not re.fullmatch(r"[A-Za-z]\w*\.[\w.-]+", id) or id.partition(".")[0] in SCALES:
         raise ValueError(f"a claim's id must look like topic.some-name, not {id!r}")
-    return pytest.mark.claim(Claim(id, statement, control, origin, headline, allow_fixed_seed))
+    names = (allow_modified,) if isinstance(allow_modified, str) else tuple(allow_modified)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"allow_modified takes the names of variables, not {allow_modified!r:.80}")
+    return pytest.mark.claim(
+        Claim(id, statement, control, origin, headline, allow_fixed_seed, names)
+    )
 
 
 def experiment(*, paper: Mapping[str, float] | None = None, **scales: Any) -> Any:

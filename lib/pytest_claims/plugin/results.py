@@ -9,9 +9,8 @@ import numpy as np
 from pytest_claims.plugin.claim_item import ClaimItem
 from pytest_claims.setups import fields as setups
 from pytest_claims.setups.tracking import summarize_value
-from pytest_claims.verification.checks import Verdict
 from pytest_claims.verification.records import to_json_value
-from pytest_claims.verification.schema import Heading, ResultRecord
+from pytest_claims.verification.schema import Heading, ResultRecord, Verdict
 
 FIXED_SEED_ASSUMPTION = "a fixed seed"
 
@@ -24,11 +23,6 @@ def get_heading(module: ModuleType | None) -> Heading | None:
     return heading if title else None
 
 
-def list_subclasses(cls: type) -> list[type]:
-    subclasses: list[type] = cls.__subclasses__()
-    return [member for child in subclasses for member in (child, *list_subclasses(child))]
-
-
 def build_result(
     claim_item: ClaimItem, verdict: Verdict, reason: str | None, seconds: float
 ) -> ResultRecord:
@@ -38,11 +32,15 @@ def build_result(
     declared = {name: summarize_value(value) for name, value in claim_item.settings.items()}
     defaults = setups.get_defaults(experiment.setup) if experiment.setup else {}
     declared_classes = setups.list_classes(experiment.setup) if experiment.setup else []
-    variant_names = {child.__name__ for cls in declared_classes for child in list_subclasses(cls)}
+    variant_names = {
+        child.__name__ for cls in declared_classes for child in setups.list_subclasses(cls)
+    }
     run_counts = runs.counts if runs else {"used": 0, "cached": 0}
     assumptions = [assumption for check in checks for assumption in check["assumptions"]]
     if runs and runs.registry.has_fixed_seed:
         assumptions.append(FIXED_SEED_ASSUMPTION)
+    if claim.allow_modified:
+        assumptions.append(f"harmless changes to {' and '.join(claim.allow_modified)}")
     # A claim that stopped early has not shown which overrides it would have used.
     unused_overrides = claim_item.list_unused_overrides() if checks else []
     result = {
@@ -65,6 +63,7 @@ def build_result(
         "looks": verify.look,
         "error_rate": verify.error_rate,
         "assumptions": list(dict.fromkeys(assumptions)),
+        "allow_modified": claim.allow_modified,
         "seconds": round(seconds, 3),
         "setup": settings,
         "defaults": [n for n, v in settings.items() if v == summarize_value(defaults.get(n))],

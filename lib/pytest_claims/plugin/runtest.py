@@ -1,6 +1,7 @@
 """Runs the looks of a claim, and translates its verdict into pytest's outcome."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pytest
@@ -15,9 +16,19 @@ from pytest_claims.plugin.claim_item import (
 from pytest_claims.plugin.options import Options
 from pytest_claims.plugin.results import build_result
 from pytest_claims.reports.text import explain_failure
+from pytest_claims.runs.errors import is_unavailable
 from pytest_claims.setups.tracking import track_fields
-from pytest_claims.verification.checks import Verdict
-from pytest_claims.verification.schema import ResultRecord
+from pytest_claims.verification.schema import ResultRecord, Verdict
+
+
+@contextmanager
+def skip_if_unavailable() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_unavailable(error):
+            pytest.skip(" ".join([str(error), *getattr(error, "__notes__", ())]))
+        raise
 
 
 def start_next_look(claim_item: ClaimItem) -> None:
@@ -45,7 +56,7 @@ class ClaimRunnerPlugin:
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         if (claim_item := item.stash.get(CLAIM_ITEM, None)) is None:
             return (yield)
-        with track_fields(claim_item.body_usage, claim_item.setup_classes):
+        with track_fields(claim_item.body_usage, claim_item.setup_classes), skip_if_unavailable():
             yield
         if self.options.run_controls and not (claim_item.claim.control and claim_item.setup):
             pytest.fail("the claim has no control, or no experiment for it to change", False)
@@ -57,7 +68,10 @@ class ClaimRunnerPlugin:
         if (claim_item := item.stash.get(CLAIM_ITEM, None)) is None:
             return (yield)
         try:
-            with track_fields(claim_item.body_usage, claim_item.setup_classes):
+            with (
+                track_fields(claim_item.body_usage, claim_item.setup_classes),
+                skip_if_unavailable(),
+            ):
                 yield
                 while not claim_item.subtest_exception and claim_item.verify.needs_another_look():
                     start_next_look(claim_item)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_claims.reports import text
-from pytest_claims.verification.schema import FORMAT, Report, ResultRecord
+from pytest_claims.verification.schema import FORMAT, Report, ResultRecord, Verdict
 
 REPORTED_LIBRARIES = ("numpy", "scipy", "numba", "torch")
 
@@ -33,7 +33,9 @@ def get_version(distribution_name: str) -> str | None:
 
 
 def build_report(results: list[ResultRecord], seed: int, root: Path, start_time: float) -> Report:
-    devices = {str(r["setup"].get("device", "cpu")) for r in results if r["verdict"] != "not-run"}
+    devices = {
+        str(r["setup"].get("device", "cpu")) for r in results if r["verdict"] != Verdict.NOT_RUN
+    }
     environment = {
         "python": platform.python_version(),
         **{name: get_version(name) for name in REPORTED_LIBRARIES},

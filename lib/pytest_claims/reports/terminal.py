@@ -9,7 +9,7 @@ from itertools import groupby, zip_longest
 from textwrap import fill, wrap
 
 from pytest_claims.reports import text
-from pytest_claims.verification.schema import CheckRecord, ResultRecord, TableRecord
+from pytest_claims.verification.schema import CheckRecord, ResultRecord, TableRecord, Verdict
 
 WIDTH = 80
 EXPECTED_COLUMN, MEASURED_COLUMN, VERDICT_COLUMN = 36, 52, 63
@@ -67,7 +67,7 @@ def format_check(check: CheckRecord, *, is_verbose: bool) -> str:
     name, measured = check["name"], text.format_measured(check)
     if is_verbose and check["paper"] is not None:
         name += f" (paper: {text.format_number(check['paper'])})"
-    if is_verbose and check["verdict"] != "reproduced":
+    if is_verbose and check["verdict"] != Verdict.REPRODUCED:
         measured += f" {check['verdict']}"
     return format_row(name, text.format_expected(check), measured)
 

@@ -6,11 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import ceil, floor, inf, log10, nextafter
 from statistics import median
 from textwrap import fill
-from typing import Any
+from typing import Any, cast
 
-from pytest_claims.verification.schema import CheckRecord, ResultRecord, TableRecord
+from pytest_claims.verification.schema import CheckRecord, ResultRecord, TableRecord, Verdict
 
-VERDICTS = ("reproduced", "contradicted", "inconclusive", "not-run", "error")
 # A set-up with more fields than this shows only those that are not at their defaults.
 MAX_FIELD_COUNT = 7
 MAX_LISTED_VALUES = 9
@@ -27,7 +26,7 @@ def format_number(value: float, digits: int = 4) -> str:
 
 
 def format_expected(check: CheckRecord) -> str:
-    low, high = check["expected"]
+    low, high = cast(Any, check["expected"])
     if low is None and (above := nextafter(high, inf)) == round(above) != high:
         return f"< {round(above)}"
     if low is None or high is None:
@@ -137,7 +136,7 @@ def list_labels(result: ResultRecord, *, with_deviations: bool = True) -> list[s
 
 
 def get_expected_verdict(result: ResultRecord) -> str:
-    return "contradicted" if result["control"] else "reproduced"
+    return Verdict.CONTRADICTED if result["control"] else Verdict.REPRODUCED
 
 
 def get_status(result: ResultRecord) -> str:
@@ -170,7 +169,7 @@ def find_outlier(check: CheckRecord) -> tuple[int, str] | None:
 
 def count_verdicts(results: Iterable[ResultRecord]) -> dict[str, int]:
     counts = Counter(result["verdict"] for result in results)
-    return {verdict: counts[verdict] for verdict in VERDICTS if counts[verdict]}
+    return {verdict: counts[verdict] for verdict in reversed(Verdict) if counts[verdict]}
 
 
 def group_by_section(results: Iterable[ResultRecord]) -> list[list[ResultRecord]]:
@@ -189,9 +188,9 @@ def explain_failure(result: ResultRecord) -> str:
         measured, expected = format_measured(check), format_expected(check)
         lines.append(f"  {check['name']}: {check['verdict']}")
         lines.append(f"    measured {measured}, expected {expected}, {check['draws']} draws")
-        if check["verdict"] != "reproduced" and check["witness"]:
+        if check["verdict"] != Verdict.REPRODUCED and check["witness"]:
             lines.append(f"    on {check['witness']}")
-        if check["verdict"] != "reproduced" and (outlier := find_outlier(check)):
+        if check["verdict"] != Verdict.REPRODUCED and (outlier := find_outlier(check)):
             lines.append(f"    {outlier[1]}")
             if result["runs"]["used"]:
                 lines.append(f"    to repeat it, add --claims-draw={outlier[0]}")

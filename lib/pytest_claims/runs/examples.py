@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from pytest_claims.stats.measurements import Measurement, exact, invalid
+from pytest_claims.stats.measurements import Measurement, create_invalid_measurement, exact
 
 INPUTS_KEY = "<inputs>"
 
@@ -72,5 +72,5 @@ class Examples:
     def get_measurement(self, name: str, index: int) -> Measurement:
         values, witness = self.columns[name], str(self.columns[INPUTS_KEY][index])
         if np.isnan(values[index]):
-            return invalid(f"{name} is NaN or missing on {witness}")
+            return create_invalid_measurement(f"{name} is NaN or missing on {witness}")
         return exact(values[index], len(values), witness)

@@ -4,32 +4,20 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import fdtri
 
-from pytest_claims.runs.calls import MODULE_GENERATOR, Draw, Job
+from pytest_claims.runs.calls import Draw, Job
+from pytest_claims.runs.errors import DependentDrawsError
 from pytest_claims.runs.values import Encoded
 from pytest_claims.stats.measurements import INDEPENDENT_POINTS, Measurement
+from pytest_claims.stats.variance import do_groups_differ
 
 USE_RNG = "take all randomness from the `rng` argument"
-FALSE_REFUSAL_RATE = 1e-6
-
-
-class DependentDrawsError(ValueError):
-    """Values that are counted as independent draws are not."""
 
 
 def contains_array(value: Encoded) -> bool:
     if type(value) is not tuple:
         return hasattr(value, "load")
     return bool(value[3]) if value[0] == "array" else any(map(contains_array, value[1].values()))
-
-
-def blocks_differ(sample: np.ndarray, block_count: int) -> bool:
-    """Return whether an analysis of variance finds that consecutive blocks differ in mean."""
-    blocks = sample.reshape(block_count, -1)
-    between = blocks.shape[1] * blocks.mean(axis=1).var(ddof=1)
-    critical_ratio = fdtri(block_count - 1, sample.size - block_count, 1 - FALSE_REFUSAL_RATE)
-    return bool(between > critical_ratio * blocks.var(axis=1, ddof=1).mean())
 
 
 class DrawRegistry:
@@ -65,11 +53,6 @@ class DrawRegistry:
         """Return whether the draws depend on their seeds. Raise if they share other randomness."""
         __tracebackhide__ = True
         reseeds = {draw.reseeds for draw in draws}
-        if len(draws) > 1 and any(MODULE_GENERATOR in sources for sources in reseeds):
-            raise DependentDrawsError(
-                f"the draws of {name} are copies: they use {MODULE_GENERATOR}, which starts from "
-                f"the same state in each draw; {USE_RNG}"
-            )
         if len(draws) > 1 and (fixed_seeds := set.intersection(*map(set, reseeds))):
             if not self.allow_fixed_seed:
                 raise DependentDrawsError(
@@ -101,7 +84,8 @@ class DrawRegistry:
                 )
             # A larger request elsewhere in the claim must not cover the points of a smaller one.
             for count, name in self.array_calls.items():
-                if 1 < count < size and size % count == 0 and blocks_differ(sample, count):
+                has_blocks = 1 < count < size and size % count == 0
+                if has_blocks and do_groups_differ([sample], np.split(sample, count)):
                     raise DependentDrawsError(
                         f"a sample of {size:,} values consists of {count} blocks that differ, like "
                         f"the points of the {count} draws of {name}; reduce each draw to one value"

@@ -1,42 +1,133 @@
-"""Executes draws in the calling process: under a debugger, and where forking is not possible."""
+"""The seeded loop that executes draws, in pytest's process and in workers alike.
 
-from collections.abc import Sequence
-from contextlib import suppress
-from copy import deepcopy
-from functools import partial
+Each draw runs once, in order. It must not modify a variable that existed before it.
+"""
+
+import os
+import sys
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import starmap
 from typing import Any
 
-from pytest_claims.cache.keys import StateHasher
-from pytest_claims.cache.scheduler import Scheduler
-from pytest_claims.runs.calls import Call, Job, execute_on_copies, limit_threads
-from pytest_claims.runs.errors import RunError
-from pytest_claims.runs.progress import Progress
-from pytest_claims.state.hashing import get_global_generators
+import numpy as np
+
+from pytest_claims.runs.calls import Call, Draw, Job
+from pytest_claims.runs.errors import RUN_NOTE_PREFIX, DependentDrawsError, RunError
+from pytest_claims.runs.seeding import derive_seed
+from pytest_claims.runs.values import encode
+from pytest_claims.setups.tracking import FieldUsage, track_fields
+from pytest_claims.state import generators
+from pytest_claims.state.files import SharedFiles, observe_files
+from pytest_claims.state.interception import intercept_imports
+from pytest_claims.state.origins import is_local
+from pytest_claims.state.settings import ProcessSettings, limit_threads
+from pytest_claims.state.snapshot import Snapshot
 
 
-def copy_call(call: Call) -> Call:
-    """Copy the function's object and each argument that has a faithful copy."""
-    shared = {id(generator): generator for generator in get_global_generators().values()}
-    parts: list[Any] = []
-    hasher = StateHasher()
-    for part in (call.function, *call.args):
-        with suppress(Exception):
-            copy = deepcopy(part, memo := dict(shared))
-            if copy is not part and hasher.hash_call((copy,))[0] == hasher.hash_call((part,))[0]:
-                part, shared = copy, memo
-        parts.append(part)
-    return Call(parts[0], tuple(parts[1:]), call.modules, hasher)
+def take_snapshots(calls: Sequence[Call], allow_modified: Collection[str]) -> list[Snapshot]:
+    """Give each call a snapshot, unless it has one. What the calls share is hashed once."""
+    large_nodes: dict[int, Any] = {}
+    for call in calls:
+        call.snapshot = call.snapshot or Snapshot(call.name_parts(), allow_modified, large_nodes)
+    return [call.snapshot for call in calls if call.snapshot]
 
 
-def execute_in_process(jobs: Sequence[Job], progress: Progress) -> None:
-    __tracebackhide__ = True
-    scheduler = Scheduler(jobs, 1, progress)
-    while task := scheduler.pop_batch():
-        job, positions = task
-        make_copy = partial(copy_call, job.call)
+class DrawLoop:
+    """Executes the jobs of one request."""
+
+    def __init__(self, allow_modified: Collection[str] = ()) -> None:
+        self.allow_modified, self.files = allow_modified, SharedFiles()
+        # Of the user's modules that the draws have imported.
+        self.module_snapshots: list[Snapshot] = []
+        self.is_first_draw = True
+
+    def execute(self, jobs: Sequence[Job]) -> None:
+        __tracebackhide__ = True
+        snapshots = take_snapshots([job.call for job in jobs], self.allow_modified)
+        with ExitStack() as self.request_stack:
+            self.request_stack.enter_context(generators.isolate_global_generators())
+            self.request_stack.enter_context(np.errstate())
+            self.prepare_libraries()
+            self.settings = ProcessSettings()
+            for job, snapshot in zip(jobs, snapshots, strict=True):
+                usage: FieldUsage = {}
+                self.uses_seed, positions = False, job.list_missing()
+                # A change is refused early, and also if a second draw would undo it.
+                for part in filter(None, (positions[:1], positions[1:])):
+                    with self.watch_draws(snapshot), track_fields(usage, snapshot.setup_classes):
+                        for position in part:
+                            job.draws[position] = self.execute_draw(job, position, usage)
+                    if job is not jobs[-1] or part[-1] != positions[-1]:
+                        self.require_unmodified([job], skip_large=not self.is_first_draw)
+                    self.is_first_draw = False
+        self.require_unmodified(jobs, skip_large=False)
+
+    def prepare_libraries(self) -> None:
+        limit_threads(self.request_stack)
+        generators.record_torch_seeds(self.request_stack)
+
+    @contextmanager
+    def watch_draws(self, snapshot: Snapshot) -> Iterator[None]:
+        with ExitStack() as self.draw_stack:
+            for watched in (snapshot, *self.module_snapshots):
+                self.draw_stack.enter_context(watched.watch_caches())
+            self.draw_stack.enter_context(observe_files(self.files.record_access))
+            self.draw_stack.enter_context(intercept_imports(self.exclude_import))
+            yield
+
+    def execute_draw(self, job: Job, position: int, usage: FieldUsage) -> Draw:
+        __tracebackhide__ = True
+        call, (stream, seed_indices, inputs) = job.call, job.batch
+        self.files.start_draw()
+        self.generators = generators.DrawGenerators(derive_seed(stream, seed_indices[position]))
         try:
-            with limit_threads():
-                draws = execute_on_copies(make_copy(), make_copy, job.batch.select(positions))
-        except SystemExit as error:
-            raise RunError(f"SystemExit: {error}\nin the run {job.call}") from error
-        scheduler.record(job, positions, draws)
+            rng = self.generators.rng
+            value = encode(call.function(*call.args, *inputs[position : position + 1], rng))
+        except (Exception, SystemExit) as error:
+            index = seed_indices[position]
+            label = f"draw {index[1]}" if isinstance(index, tuple) else f"replicate {index}"
+            error.add_note(note := f"{RUN_NOTE_PREFIX}{call}, {label}")
+            if isinstance(error, SystemExit):
+                raise RunError(f"SystemExit: {error}\n{note}") from error
+            raise
+        finally:
+            self.settings.restore()
+        reseeds = tuple(dict.fromkeys(starmap("{}({})".format, self.generators.list_reseeds())))
+        self.uses_seed = self.uses_seed or self.generators.was_used()
+        new_files, end_time = self.files.finish_draw(), time.time()
+        seconds = end_time - self.files.draw_time
+        return Draw(value, self.uses_seed, reseeds, usage, seconds, end_time, new_files)
+
+    @contextmanager
+    def exclude_import(self) -> Iterator[None]:
+        """Treat an import inside a draw as if it had preceded all draws."""
+        known_names = set(sys.modules)
+        with generators.restore_global_generators(), self.settings.keep_changes():
+            yield
+            self.generators.seed_new_libraries()
+        self.prepare_libraries()
+        modules = {n: sys.modules[n] for n in sys.modules.keys() - known_names if is_local(n)}
+        with track_fields({}):
+            self.module_snapshots.append(Snapshot(modules, self.allow_modified, {}))
+        self.draw_stack.enter_context(self.module_snapshots[-1].watch_caches())
+
+    def require_unmodified(self, jobs: Sequence[Job], *, skip_large: bool) -> None:
+        __tracebackhide__ = True
+        large_nodes: dict[int, Any] = {}
+        names = []
+        for snapshot in filter(
+            None, [*(job.call.snapshot for job in jobs), *self.module_snapshots]
+        ):
+            names += snapshot.list_modified(snapshot.large_nodes if skip_large else large_nodes)
+        files = {os.path.basename(path): path for path in self.files.list_modified()}
+        files = {name: path for name, path in files.items() if name not in self.allow_modified}
+        if names := list(dict.fromkeys([*names, *files])):
+            subjects = (f"the file {files[n]}" if n in files else f"`{n}`" for n in names[:5])
+            raise DependentDrawsError(
+                f"a draw of {jobs[0].call.name} modifies {', '.join(subjects)}, which existed "
+                "before it, so later draws would depend on it. Create or copy it inside the "
+                "function, and return what the test needs. If no result depends on the change, "
+                f"state @claim(..., allow_modified={[*self.allow_modified, *names]})"
+            )

@@ -1,5 +1,6 @@
 """The progress of a claim's draws: a bar on a terminal, and plain lines anywhere else."""
 
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,9 +17,11 @@ SLOW_REQUEST_SECONDS = 30.0
 class Progress:
     """Counts the draws of all requests so far. The time left is that of the current request."""
 
-    def __init__(self, label: str, stream: TextIO, printed_messages: set[str]) -> None:
+    def __init__(
+        self, label: str, stream: TextIO, printed_messages: set[str], *, is_silent: bool = False
+    ) -> None:
         self.label, self.stream, self.printed_messages = label, stream, printed_messages
-        self.earlier_draw_count = 0
+        self.earlier_draw_count, self.is_silent = 0, is_silent
         self.start_time = self.print_time = time.monotonic()
         self.jobs: Sequence[Job] = ()
         self.bar: Any = None
@@ -35,12 +38,17 @@ class Progress:
     @contextmanager
     def track(self, jobs: Sequence[Job]) -> Iterator[None]:
         self.jobs, self.request_time = jobs, time.monotonic()
-        self.check_time = self.request_time
         self.initial_cost = self.sum_costs()[0]
         self.finished_cost = self.estimated_seconds = 0.0
+        finished = threading.Event()
+        # A thread, since a single draw may occupy this one for an hour.
+        thread = threading.Thread(target=self.update_until, args=[finished], daemon=True)
+        thread.start()
         try:
             yield
         finally:
+            finished.set()
+            thread.join()
             self.earlier_draw_count += sum(len(job.draws) for job in jobs)
             self.jobs, self.slow_request_hint = (), ""
             if self.bar is not None:
@@ -52,12 +60,14 @@ class Progress:
         finished = sum((job.cost or 1) * len(job.draws) for job in self.jobs)
         return finished, sum((job.cost or 1) * len(job.batch.seed_indices) for job in self.jobs)
 
+    def update_until(self, finished: threading.Event) -> None:
+        while not (
+            finished.wait(min(BAR_INTERVAL_SECONDS, LINE_INTERVAL_SECONDS)) or self.is_silent
+        ):
+            self.update()
+
     def update(self) -> None:
-        """Call this regularly, also while a long draw is running."""
-        now = time.monotonic()
-        if now - self.check_time < min(BAR_INTERVAL_SECONDS, LINE_INTERVAL_SECONDS):
-            return
-        self.check_time, elapsed = now, now - self.request_time
+        elapsed = (now := time.monotonic()) - self.request_time
         finished, total = (cost - self.initial_cost for cost in self.sum_costs())
         # Only when a draw ends: otherwise the time left would rise while a long one runs.
         if finished > self.finished_cost:

@@ -1,18 +1,17 @@
 """The `runs` fixture: independent, seeded executions of a function."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import Any
 
-from pytest_claims.cache.keys import StateHasher
 from pytest_claims.runs import values
 from pytest_claims.runs.calls import Batch, Call, Job
-from pytest_claims.runs.errors import CorruptEntryError
+from pytest_claims.runs.errors import CorruptEntryError, DependentDrawsError
 from pytest_claims.runs.examples import Examples, measure_examples
-from pytest_claims.runs.executor import Executor, import_ahead
-from pytest_claims.runs.independence import DependentDrawsError, DrawRegistry
+from pytest_claims.runs.executor import Executor
+from pytest_claims.runs.independence import DrawRegistry
 from pytest_claims.runs.seeding import SeedHasher
 from pytest_claims.setups.tracking import FieldUsage, merge_usage, track_fields
 from pytest_claims.verification.verify import Verify
@@ -44,9 +43,10 @@ class Runs:
         label: str,
         *,
         allow_fixed_seed: bool = False,
+        allow_modified: Collection[str] = (),
     ) -> None:
         self.executor, self.verify, self.seed = executor, verify, seed
-        self.allow_fixed_seed = allow_fixed_seed
+        self.allow_fixed_seed, self.allow_modified = allow_fixed_seed, allow_modified
         self.progress = executor.create_progress(label)
         self.usage: FieldUsage = {}
         self.used_indices: defaultdict[object, set[object]] = defaultdict(set)
@@ -101,8 +101,8 @@ class Runs:
         (halves,) = self.load_values(self.create_jobs([(run, [0, 1])]), is_sample=False)
         return Examples.concatenate([values.decode(half) for half in halves])
 
-    def compute(self, runs: Sequence[Run], *, alone: bool = False) -> list[Any]:
-        """Return the results of `runs` in order. With `alone`, they are computed one at a time."""
+    def compute(self, runs: Sequence[Run], *, is_serial: bool = False) -> list[Any]:
+        """Return the results of `runs` in order. With `is_serial`, one runs at a time."""
         __tracebackhide__ = True
         jobs = self.create_jobs([(run, [int(run.replicate)]) for run in runs])
         jobs_by_stream: defaultdict[object, list[Job]] = defaultdict(list)
@@ -115,19 +115,14 @@ class Runs:
                 raise DependentDrawsError("a run is listed twice; give each its own `replicate`")
             first = replicate_jobs[0]
             merged_jobs.append(Job(first.call, Batch(stream, replicates), first.cost))
-        results = self.load_values(merged_jobs, is_serial=alone)
+        results = self.load_values(merged_jobs, is_serial=is_serial)
         remaining = dict(zip(jobs_by_stream, map(iter, results), strict=True))
         return [values.decode(next(remaining[job.batch.stream])) for job in jobs]
 
-    def create_calls(self, runs: Sequence[Run]) -> list[tuple[Call, str]]:
-        """Return each run's call, and its digest without the modules that it imports."""
-        hasher = StateHasher()
-        calls = []
+    def create_calls(self, runs: Sequence[Run]) -> list[Call]:
         with track_fields({}):
-            for run in runs:
-                import_ahead(call := Call(run.function, tuple(run.args), hasher=hasher))
-                calls.append((call.include_imports(hasher), call.digest))
-        return calls
+            calls = [Call(run.function, tuple(run.args)) for run in runs]
+            return self.executor.prepare_calls(calls, self.allow_modified)
 
     def create_jobs(
         self, requests: Sequence[tuple[Run, Sequence[object]]], group: Hashable = None
@@ -137,8 +132,8 @@ class Runs:
         calls = self.create_calls([run for run, _ in requests])
         with track_fields({}):
             group_name = "" if group is None else SeedHasher().hash(group)
-            for (run, seed_indices), (call, digest) in zip(requests, calls, strict=True):
-                if digest not in names:
+            for (run, seed_indices), call in zip(requests, calls, strict=True):
+                if (digest := call.digest) not in names:
                     names[digest] = SeedHasher().hash((run.function, *run.args))
                 # Two different calls with one name must not share their randomness.
                 digests = self.digests_by_name[names[digest]]
@@ -152,7 +147,7 @@ class Runs:
         """Complete the jobs. Unless `is_sample`, their draws are not counted as runs."""
         __tracebackhide__ = True
         with track_fields({}):
-            self.executor.execute(jobs, self.progress, is_serial=is_serial)
+            self.executor.execute(jobs, self.progress, self.allow_modified, is_serial=is_serial)
         for job in jobs:
             for usage in {id(draw.usage): draw.usage for draw in job.draws.values()}.values():
                 merge_usage(self.usage, usage)
@@ -160,7 +155,8 @@ class Runs:
                 self.count_draws(job)
         if is_sample:
             self.registry.register(jobs)
-            self.executor.repeat_draw(jobs, self.progress)
+            with track_fields({}):
+                self.executor.repeat_draw(jobs, self.progress, self.allow_modified)
 
     def count_draws(self, job: Job) -> None:
         stream, seed_indices, _ = job.batch

@@ -3,11 +3,13 @@
 import dataclasses
 import hashlib
 import inspect
+import marshal
 import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
+from itertools import chain
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -18,12 +20,13 @@ from pytest_claims.state.hashing import (
     ATOM_TYPES,
     Node,
     StructuralHasher,
+    is_cached_property,
     is_fixture,
     is_immutable,
-    iterate_closure,
     summarize_code,
     view_bytes,
 )
+from pytest_claims.state.origins import is_local
 
 # By XXH3 digest, which takes a tenth of the time to compute.
 _sha256_digests: dict[bytes, str] = {}
@@ -37,11 +40,32 @@ def derive_seed(stream: object, index: object) -> int:
     return int(compute_sha256(stream, index), 16)
 
 
+def format_rows(rows: list[Any]) -> str | None:
+    """Return the tokens of tuples that hold equally many numbers, at a fifth of the usual cost."""
+    if set(map(type, rows)) != {tuple} or len(lengths := set(map(len, rows))) > 1:
+        return None
+    if not set(map(type, chain.from_iterable(rows))) <= {bool, int, float}:
+        return None
+    return format_number_rows(marshal.dumps(rows, 2), *lengths)
+
+
+@lru_cache(maxsize=1)
+def format_number_rows(content: bytes, length: int) -> str:
+    template = "\0".join([repr(("tuple", length)), *["%r"] * length])
+    return "\0".join(map(template.__mod__, marshal.loads(content)))
+
+
 def get_parameter_defaults(function: Any) -> dict[str, Any]:
     with suppress(TypeError, ValueError):
         parameters = inspect.signature(function).parameters
         return {name: parameter.default for name, parameter in parameters.items()}
     return {}
+
+
+def iterate_closure(function: FunctionType) -> Iterator[Any]:
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # The variable is not assigned yet.
+            yield cell.cell_contents
 
 
 def flatten_constants(constants: Any) -> Iterator[str]:
@@ -63,25 +87,28 @@ class SeedHasher(StructuralHasher):
     """
 
     def hash(self, root: Any) -> str:
-        tokens: list[object] = []
+        tokens: list[str] = []
         visited: dict[int, tuple[int, Any]] = {}
         pending = [root]
         while pending:
             value = pending.pop()
             if type(value) in ATOM_TYPES:
                 is_absolute_path = type(value) is str and os.path.isabs(value)
-                tokens.append(os.path.basename(value) if is_absolute_path else value)
+                tokens.append(repr(os.path.basename(value) if is_absolute_path else value))
             elif isinstance(value, np.generic) and type(value.item()) in ATOM_TYPES:
                 pending.append(value.item())
             elif id(value) in visited:
-                tokens.append(("again", visited[id(value)][0]))
+                tokens.append(repr(("again", visited[id(value)][0])))
             else:
                 if not is_immutable(value):
                     visited[id(value)] = len(visited), value
                 label, children = self.split(value)
-                tokens.append((label, len(children := list(children))))
-                pending += reversed(children)
-        text = "\0".join([*map(repr, tokens), ""])
+                tokens.append(repr((label, len(children := list(children)))))
+                if len(children) > 64 and (rows := format_rows(children)):
+                    tokens.append(rows)
+                else:
+                    pending += reversed(children)
+        text = "\0".join([*tokens, ""])
         return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
 
     def select_non_default(self, values: Mapping[str, Any], defaults: Mapping[str, Any]) -> Any:
@@ -90,10 +117,14 @@ class SeedHasher(StructuralHasher):
             for name in sorted(values)
             if defaults.get(name, dataclasses.MISSING) is dataclasses.MISSING
             or not (
-                values[name] is defaults[name]
-                or self.hash(values[name]) == self.hash(defaults[name])
+                values[name] is defaults[name] or self.equals_default(values[name], defaults[name])
             )
         ]
+
+    def equals_default(self, value: Any, default: Any) -> bool:
+        # Hashing an attribute that leads back to its object would never end.
+        is_comparable = default is not None and default is not inspect.Parameter.empty
+        return is_comparable and self.hash(value) == self.hash(default)
 
     def split(self, value: Any) -> Node:
         kind = type(value)
@@ -123,7 +154,8 @@ class SeedHasher(StructuralHasher):
         )
         if is_plain_class and hasattr(value, "__dict__"):
             defaults = get_parameter_defaults(kind)
-            return kind.__qualname__, self.select_non_default(vars(value), defaults)
+            values = {n: v for n, v in vars(value).items() if not is_cached_property(kind, n)}
+            return kind.__qualname__, self.select_non_default(values, defaults)
         return super().split(value)
 
     def split_instance(self, value: Any) -> Node:
@@ -144,6 +176,11 @@ class SeedHasher(StructuralHasher):
 
     def split_function(self, function: FunctionType) -> Node:
         closure = [v for v in iterate_closure(function) if not isinstance(v, type | ModuleType)]
+        if not is_local(str(function.__globals__.get("__name__"))):
+            # A library's decorator may keep a cache, which depends on the earlier draws.
+            closure = [
+                v for v in closure if callable(v) or type(v) in ATOM_TYPES or is_immutable(v)
+            ]
         if function.__name__ != "<lambda>":
             return function.__qualname__, closure
         code = summarize_code(function.__code__)

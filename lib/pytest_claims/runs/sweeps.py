@@ -171,7 +171,7 @@ class SweepResult:
         return [restore_run(self.configurations[index].setup, run) for run in encoded_runs]
 
     def of(self, measure: Callable[[Any], Any]) -> dict[Any, Any]:
-        """Return {key: the values of `measure(run)` for its runs}, computed on the workers."""
+        """Return {key: the values of `measure(run)` for its runs}, computed as the runs are."""
         __tracebackhide__ = True
         results = zip(self.configurations, self.compute_measure(measure), strict=True)
         return {configuration.key: values.stack(result) for configuration, result in results}
@@ -210,7 +210,7 @@ class SweepResult:
             [Run(apply_measure, (measure, setup)) for _, setup, _ in self.configurations]
         )
         measure_jobs = []
-        for (call, _), job in zip(calls, self.jobs, strict=True):
+        for call, job in zip(calls, self.jobs, strict=True):
             draws = job.list_draws()
             inputs, versions = [d.value for d in draws], [d.created_at for d in draws]
             batch = job.batch._replace(stream=("measure", job.batch.stream), inputs=inputs)
@@ -236,12 +236,16 @@ def run_sweep(runs: Runs, data_directory: Path, sweep: Sweep | Grid) -> SweepRes
 
     def probe(test: Callable[[Any], bool], argument: Any) -> bool:
         if (key := (test, repr(argument))) not in probe_results:
-            probe_results[key] = runs.executor.evaluate_on_worker(test, argument)
+            probe_results[key] = runs.executor.probe(test, argument)
         return probe_results[key]
 
     configurations = []
     for key, setup, replicate_count in sweep.list_configurations():
         setup = setup.on_device(probe) if hasattr(setup, "on_device") else setup
-        setup = setup.prepare(data_directory) if hasattr(setup, "prepare") else setup
+        try:
+            setup = setup.prepare(data_directory) if hasattr(setup, "prepare") else setup
+        except Exception as error:
+            error.add_note("--claims-data names the directory of the data sets.")
+            raise
         configurations.append(Configuration(key, setup, replicate_count))
     return SweepResult(runs, sweep.axes, configurations)

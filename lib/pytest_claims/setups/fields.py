@@ -45,6 +45,11 @@ def list_classes(setup: Any) -> list[type]:
     return [type(part) for part in walk_setups(setup)]
 
 
+def list_subclasses(cls: type) -> list[type]:
+    subclasses: list[type] = type.__subclasses__(cls)
+    return [member for child in subclasses for member in (child, *list_subclasses(child))]
+
+
 def suggest_field(name: str, setups: Iterable[Any]) -> str:
     """Name the field that `name` may mean. A field lists its usual names in `metadata`."""
     all_fields = [

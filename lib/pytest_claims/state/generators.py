@@ -1,51 +1,72 @@
 """Seeds the global generators of NumPy, Python, torch and Numba, and observes how a draw uses them.
 
 The generators of NumPy and Python do not remember their seeds, so recording subclasses replace
-their types during the draws. test_forking.py and test_independence.py fail if one of the private
-names that this relies on changes.
+their types during the draws. test_independence.py fails if a private name that this uses changes.
 """
 
 import _random
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-from pytest_claims.cache.sources import hash_parts
 from pytest_claims.state.hashing import get_generator_state, get_global_generators
 
 MT19937_STATE_SIZE = 624
-# By function: its latest argument in the current draw.
-_reseeds: dict[str, Any] = {}
+PYTHON_GENERATOR = get_global_generators()["random"]
+# In the current draw: each seeding function that was called, with its argument.
+_reseeds: list[tuple[str, Any]] = []
+# By generator state that the current draw has saved: the length of `_reseeds` at that time.
+_saved_states: dict[object, int] = {}
+
+
+def record_restored_state(function_name: str, state: object) -> None:
+    """If a draw returns to a state that it saved, the seeds since then were private ones."""
+    if (count := _saved_states.get(state)) is None:
+        _reseeds.append((function_name, f"state {hash(state):x}"))
+    else:
+        _reseeds[count:] = [reseed for reseed in _reseeds[count:] if reseed[0] != function_name]
 
 
 class MT19937(np.random.MT19937):
     """NumPy compares the name of this class with the name in a saved state."""
 
     def _legacy_seeding(self, seed: Any) -> None:
-        _reseeds["np.random.seed"] = seed
+        _reseeds.append(("np.random.seed", seed))
         super()._legacy_seeding(seed)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "state":
-            _reseeds["np.random.seed"] = f"state {hash_parts(value)[:8]}"
-        super().__setattr__(name, value)
+    @property
+    def state(self) -> Any:
+        state = super().state
+        _saved_states[*state["state"]["key"].tolist(), state["state"]["pos"]] = len(_reseeds)
+        return state
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        words = *map(int, state["state"]["key"]), state["state"]["pos"]
+        record_restored_state("np.random.seed", words)
+        vars(np.random.MT19937)["state"].__set__(self, state)
 
 
 class RandomRecorder(_random.Random):
     __slots__ = ()
 
     def seed(self, seed: Any = None) -> None:
-        _reseeds["random.seed"] = seed
+        _reseeds.append(("random.seed", seed))
         super().seed(seed)
 
+    def getstate(self) -> Any:
+        _saved_states[state := super().getstate()] = len(_reseeds)
+        return state
+
     def setstate(self, state: Any) -> None:
-        _reseeds["random.seed"] = f"state {hash_parts(state)[:8]}"
+        record_restored_state("random.seed", state)
         super().setstate(state)
 
 
@@ -53,18 +74,39 @@ class RecordingRandom(random.Random, RandomRecorder):
     """`random.seed` is bound to `Random.seed`, whose call to super() reaches the recorder."""
 
 
+def record_cuda_seed(set_seed: Callable[[int], None], seed: int) -> None:
+    """`torch.manual_seed` calls CUDA's function too, under whatever name it was imported."""
+    is_for_all_devices = sys._getframe(1).f_globals["__name__"] == "torch.random"
+    _reseeds.append((f"torch{'' if is_for_all_devices else '.cuda'}.manual_seed", seed))
+    set_seed(seed)
+
+
+def record_torch_seeds(stack: ExitStack) -> None:
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    for name in ("manual_seed", "manual_seed_all"):
+        if cuda and not isinstance(set_seed := getattr(cuda, name), partial):
+            stack.enter_context(patch.object(cuda, name, partial(record_cuda_seed, set_seed)))
+
+
+@contextmanager
+def restore_global_generators() -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.callback(_reseeds.__setitem__, slice(None), _reseeds[:])
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state(legacy=False))
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_rng_state, torch.get_rng_state())
+        yield
+
+
 @contextmanager
 def isolate_global_generators() -> Iterator[None]:
     """Record reseeding, and restore the states of the generators afterwards."""
-    python_generator = get_global_generators()["random"]
-    with ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(setattr, python_generator, "__class__", type(python_generator))
-        python_generator.__class__ = RecordingRandom
+    with restore_global_generators(), ExitStack() as stack:
+        stack.callback(setattr, PYTHON_GENERATOR, "__class__", type(PYTHON_GENERATOR))
+        PYTHON_GENERATOR.__class__ = RecordingRandom
         stack.callback(set_bit_generator, get_bit_generator())
         set_bit_generator(MT19937(0))
-        if torch := sys.modules.get("torch"):
-            stack.callback(torch.set_rng_state, torch.get_rng_state())
         yield
 
 
@@ -94,17 +136,6 @@ def get_global_states() -> dict[str, Any]:
     return states
 
 
-def seed_global_generators(seed: int) -> None:
-    np.random.seed(seed & 0xFFFFFFFF)  # A longer seed takes eight times as long to set.
-    random.seed(seed >> 96)
-    if sys.modules.get("torch"):
-        get_torch_seeder()(seed >> 192)
-    if numba := sys.modules.get("numba._helperlib"):
-        numba.rnd_seed(numba.rnd_get_np_state_ptr(), seed >> 128 & 0xFFFFFFFF)
-        numba.rnd_seed(numba.rnd_get_py_state_ptr(), seed >> 160 & 0xFFFFFFFF)
-    _reseeds.clear()
-
-
 def create_rng(seed: int) -> np.random.Generator:
     """Return `np.random.default_rng(seed)`, without its slow conversion of a 256-bit integer."""
     words = np.frombuffer(seed.to_bytes(32, "little"), "<u4")
@@ -115,46 +146,49 @@ class DrawGenerators:
     """The generators of one draw. Create it before the draw, and query it afterwards."""
 
     def __init__(self, seed: int) -> None:
-        self.seed, self.rng, self.module_count = seed, create_rng(seed), len(sys.modules)
-        self.had_torch = bool(sys.modules.get("torch"))
-        self.had_numba = bool(sys.modules.get("numba"))
-        seed_global_generators(seed)
+        self.seed, self.rng = seed, create_rng(seed)
+        self.seed_globals()
 
-    def list_reseeds(self) -> tuple[str, ...]:
-        """Describe the last seed that the draw gave to each global generator."""
-        reseeds = [f"{name}({seed})" for name, seed in _reseeds.items() if seed is not None]
-        torch = sys.modules.get("torch")
-        if torch and self.had_torch and (seed := torch.initial_seed()) != self.seed >> 192:
-            reseeds.append(f"torch.manual_seed({seed})")
+    def seed_globals(self) -> None:
+        np.random.seed(self.seed & 0xFFFFFFFF)  # A longer seed takes eight times as long to set.
+        # This is `random.seed` without its two layers of Python.
+        _random.Random.seed(PYTHON_GENERATOR, self.seed >> 96)
+        PYTHON_GENERATOR.gauss_next = None
+        self.has_torch = self.has_numba = False
+        self.seed_new_libraries()
+        _reseeds.clear()
+        _saved_states.clear()
+
+    def seed_new_libraries(self) -> None:
+        if not self.has_torch and sys.modules.get("torch"):
+            self.has_torch = True
+            get_torch_seeder()(self.seed >> 192)
+        if not self.has_numba and (numba := sys.modules.get("numba._helperlib")):
+            self.has_numba = True
+            numba.rnd_seed(numba.rnd_get_np_state_ptr(), self.seed >> 128 & 0xFFFFFFFF)
+            numba.rnd_seed(numba.rnd_get_py_state_ptr(), self.seed >> 160 & 0xFFFFFFFF)
+
+    def list_reseeds(self) -> list[tuple[str, Any]]:
+        """List the seeds that the draw gave to the global generators, by function name."""
+        reseeds = [reseed for reseed in _reseeds if reseed[1] is not None]
+        if self.has_torch and (seed := sys.modules["torch"].initial_seed()) != self.seed >> 192:
+            reseeds.append(("torch.manual_seed", seed))
+        elif reseeds:  # Torch's state was restored, as by `fork_rng`.
+            reseeds = [reseed for reseed in reseeds if reseed[0] != "torch.manual_seed"]
         # Numba's seed cannot be observed, so its final state stands in for it.
         for position, key in get_numba_states():
             if position != MT19937_STATE_SIZE:
-                reseeds.append(f"a seed in Numba code (state {position}, {key[0]})")
-        return tuple(reseeds)
-
-    def was_seeded(self) -> bool:
-        """Return False if an import during the draw created or reseeded a generator."""
-        if len(sys.modules) == self.module_count:
-            return True
-        if not self.had_torch and (torch := sys.modules.get("torch")):
-            unused = torch.Generator().manual_seed(torch.initial_seed())
-            if get_generator_state(unused) != get_generator_state(torch.default_generator):
-                return False
-        positions = {position for position, _ in get_numba_states()}
-        return not _reseeds and (self.had_numba or positions <= {MT19937_STATE_SIZE})
+                reseeds.append(("a seed in Numba code ", f"state {position}, {key[0]}"))
+        return reseeds
 
     def was_used(self) -> bool:
         """Return whether the draw consumed randomness from its seed. This reseeds the globals."""
-        bits: Any = self.rng.bit_generator
-        if (
-            bits.state != create_rng(self.seed).bit_generator.state
-            or bits.seed_seq.n_children_spawned
-        ):
+        if get_generator_state(self.rng) != get_generator_state(create_rng(self.seed)):
             return True
-        final_states, reseeded = get_global_states(), set(_reseeds)
-        if not self.had_torch or sys.modules["torch"].initial_seed() != self.seed >> 192:
-            reseeded.add("torch.manual_seed")
-        seed_global_generators(self.seed)
+        final_states = get_global_states()
+        reseeded = {name for name, _ in _reseeds if name != "torch.manual_seed"}
+        reseeded |= {name for name, _ in self.list_reseeds()}
+        self.seed_globals()
         initial_states = get_global_states()
         return any(
             final_states[name] != initial_states[name] for name in final_states.keys() - reseeded

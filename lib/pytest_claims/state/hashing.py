@@ -6,26 +6,34 @@ nor holds in attributes, such as that of a generator function, is not covered.
 """
 
 import dis
+import marshal
+import pickle
 import random
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from enum import Enum
-from functools import cache
+from functools import cache, cached_property
+from io import BytesIO
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
+from xxhash import xxh3_128, xxh3_128_hexdigest
 
-from pytest_claims.cache.sources import hash_parts
+from pytest_claims.state.origins import resolve_import
 
 ATOM_TYPES = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
 # The flags for *args, **kwargs, generators and coroutines.
 SIGNATURE_FLAGS = 0xAC
 # A label, and the values under it.
 Node = tuple[object, Iterable[Any]]
+
+
+def hash_parts(*parts: object) -> str:
+    return xxh3_128_hexdigest(repr(parts).encode(errors="backslashreplace"))
 
 
 class CodeSummary(NamedTuple):
@@ -75,10 +83,20 @@ def summarize_code(code: CodeType) -> CodeSummary:
     )
 
 
-def iterate_closure(function: FunctionType) -> Iterator[Any]:
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # The variable is not assigned yet.
-            yield cell.cell_contents
+def list_imports(function: FunctionType) -> Iterator[str]:
+    for name, members in summarize_code(function.__code__).imports:
+        yield from resolve_import(name, members, function.__globals__.get("__package__"))
+
+
+def get_instance_attributes(value: Any) -> dict[str, Any]:
+    """Unlike `vars`, this calls none of the object's own methods."""
+    with suppress(AttributeError):
+        return object.__getattribute__(value, "__dict__")
+    return {}
+
+
+def is_cached_property(cls: type, name: object) -> bool:
+    return type(getattr(cls, str(name), None)) is cached_property
 
 
 def is_immutable(value: Any) -> bool:
@@ -88,7 +106,16 @@ def is_immutable(value: Any) -> bool:
 
 
 def is_tensor(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return issubclass(type(value), getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_dense_tensor(value: Any) -> bool:
+    """Sparse, lazy and meta tensors have no flat buffer, and are split as torch pickles them."""
+    torch = sys.modules.get("torch")
+    if not (torch and is_tensor(value)) or torch.nn.parameter.is_lazy(value):
+        return False
+    is_special = value.is_meta or value.is_nested or value.is_quantized
+    return value.layout == torch.strided and not is_special
 
 
 def is_fixture(value: Any) -> bool:
@@ -128,6 +155,21 @@ def get_global_generators() -> dict[str, Any]:
 
 def view_bytes(array: np.ndarray) -> Any:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+class PlainDataPickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        raise ValueError("the value is not of a built-in type")
+
+
+def hash_plain(value: Any) -> str | None:
+    """Hash built-in containers and numbers at C's speed. Return None for anything else."""
+    with suppress(ValueError, RecursionError):
+        # marshal takes an array for its bytes, and pickle orders a set anew in each process.
+        (pickler := PlainDataPickler(BytesIO(), 5)).fast = True
+        pickler.dump(value)
+        return xxh3_128_hexdigest(marshal.dumps(value, 2))
+    return None
 
 
 class StructuralHasher:
@@ -186,7 +228,7 @@ class StructuralHasher:
             return "path", [str(value)]
         if issubclass(kind, Enum):
             return "member", [kind, value.name, value.value]
-        if is_tensor(value):
+        if is_dense_tensor(value):
             return self.split_tensor(value)
         if is_generator(value):
             return self.split_generator(value)
@@ -206,7 +248,7 @@ class StructuralHasher:
         return self.hash_array(array), ()
 
     def split_tensor(self, tensor: Any) -> Node:
-        flat = tensor.detach().cpu().to_dense().resolve_conj().contiguous().reshape(-1)
+        flat = tensor.detach().cpu().resolve_conj().contiguous().reshape(-1)
         content = flat.view(sys.modules["torch"].uint8).numpy()
         label = [*map(str, (tensor.dtype, tensor.layout, tensor.device, tensor.shape))]
         gradient = tensor.grad if tensor.is_leaf else None
@@ -230,7 +272,11 @@ class StructuralHasher:
         return "object", [list(part) if isinstance(part, Iterator) else part for part in reduced]
 
     def hash_array(self, array: np.ndarray) -> str:
-        raise NotImplementedError
+        """An array that is not contiguous is copied in parts of 16 MB."""
+        digest, rows = xxh3_128(), np.atleast_1d(array.T if array.flags.fnc else array)
+        for part in np.array_split(rows, rows.nbytes >> 24) if rows.nbytes >> 25 else [rows]:
+            digest.update(view_bytes(part))
+        return hash_parts(array.dtype.descr, array.shape, array.flags.fnc, digest.digest())
 
     def split_function(self, function: FunctionType) -> Node:
         raise NotImplementedError

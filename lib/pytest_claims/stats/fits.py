@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from pytest_claims.stats.curves import Curve
 from pytest_claims.stats.means import contrast, to_sample
-from pytest_claims.stats.measurements import Assume, Measurement, invalid
+from pytest_claims.stats.measurements import Assume, Measurement, create_invalid_measurement
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -81,11 +81,17 @@ def fit_line(
     keys = sorted(replicates)
     x, groups = np.array(keys, float), [np.atleast_1d(to_sample(replicates[key])) for key in keys]
     if x.ndim > 1:
-        measurement = invalid(f"a fit needs one number as each key, not {keys[0]}; choose one axis")
+        measurement = create_invalid_measurement(
+            f"a fit needs one number as each key, not {keys[0]}; choose one axis"
+        )
     elif len(x) < min_size_count:
-        measurement = invalid(f"a fit needs {min_size_count} sizes or more, not {len(x)}")
+        measurement = create_invalid_measurement(
+            f"a fit needs {min_size_count} sizes or more, not {len(x)}"
+        )
     elif is_log and any(np.any(values <= 0) for values in (x, *groups)):
-        measurement = invalid("a fit takes the logarithm of a value that is zero or negative")
+        measurement = create_invalid_measurement(
+            "a fit takes the logarithm of a value that is zero or negative"
+        )
     else:
         abscissas, *ordinates = (np.log(values) if is_log else values for values in (x, *groups))
         offsets = abscissas - abscissas.mean()

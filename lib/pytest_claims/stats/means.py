@@ -17,7 +17,7 @@ from pytest_claims.stats.measurements import (
     Assume,
     Interval,
     Measurement,
-    invalid,
+    create_invalid_measurement,
     parse_assumptions,
 )
 
@@ -79,7 +79,7 @@ def mean(draws: ArrayLike, *, assume: Assume = (), within: Interval | None = Non
     if within is None or sample.ndim != 1 or len(sample) < 2 or np.isnan(sample).any():
         return measurement
     if sample.min() < within[0] or sample.max() > within[1]:
-        return invalid(
+        return create_invalid_measurement(
             f"the draws range from {sample.min()} to {sample.max()}, not within={within}"
         )
     bounded = measure_bounded_mean(sample, *within)
@@ -114,7 +114,7 @@ def contrast(
     assumptions = parse_assumptions(assume, NORMAL, EQUAL_VARIANCES, INDEPENDENT_POINTS)
     samples, weights = [to_sample(group) for group in groups], np.asarray(weights, float)
     if reason := validate_samples(samples, weights):
-        return invalid(reason)
+        return create_invalid_measurement(reason)
     counts = np.array([len(sample) for sample in samples])
     variances = np.array([sample.var(ddof=1) for sample in samples])
     estimate = float(weights @ [sample.mean() for sample in samples])

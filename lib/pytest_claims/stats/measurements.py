@@ -78,7 +78,7 @@ def to_measurement(evidence: SupportsInterval) -> Measurement:
     return Measurement(**{name: getattr(evidence, name) for name in names})
 
 
-def invalid(reason: str) -> Measurement:
+def create_invalid_measurement(reason: str) -> Measurement:
     def raise_error(alpha: float) -> Interval:
         raise ValueError(reason)
 
@@ -94,7 +94,7 @@ def exact(value: float, draws: int = 1, witness: str | None = None) -> Measureme
         witness: The input that gave the value, for the message of a failure.
     """
     if draws < 1:
-        return invalid("the sample is empty")
+        return create_invalid_measurement("the sample is empty")
     return Measurement(float(value), draws, lambda alpha: (float(value), float(value)), witness)
 
 

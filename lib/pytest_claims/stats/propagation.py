@@ -11,7 +11,7 @@ from pytest_claims.stats.measurements import (
     Interval,
     Measurement,
     SupportsInterval,
-    invalid,
+    create_invalid_measurement,
     to_measurement,
 )
 
@@ -24,11 +24,11 @@ POLE_ADVICE = "the function has a pole, or no value, inside the intervals of its
 def derived(function: Callable[..., float], *parts: SupportsInterval) -> Measurement:
     """Return the range of `function` over the intervals of `parts`, which may be dependent."""
     if not 1 <= len(parts) <= MAX_PART_COUNT:
-        return invalid(
+        return create_invalid_measurement(
             f"derived() takes 1 to {MAX_PART_COUNT} measurements; for a sum use contrast()"
         )
     if not all(isinstance(part, SupportsInterval) for part in parts):
-        return invalid("derived() takes measurements; wrap a number in exact()")
+        return create_invalid_measurement("derived() takes measurements; wrap a number in exact()")
     measurements = [to_measurement(part) for part in parts]
 
     def compute_interval(alpha: float, factor: float) -> Interval:

@@ -15,7 +15,7 @@ from pytest_claims.stats.measurements import (
     Assume,
     Interval,
     Measurement,
-    invalid,
+    create_invalid_measurement,
     parse_assumptions,
 )
 
@@ -33,17 +33,17 @@ def proportion(hits: ArrayLike, trials: int | None = None, *, assume: Assume = (
     outcomes = None
     if trials is None:
         if not np.isin(counts, (0, 1)).all():
-            return invalid("a proportion needs outcomes that are true or false")
+            return create_invalid_measurement("a proportion needs outcomes that are true or false")
         if counts.size in (0, len(np.atleast_1d(counts))):
             outcomes, counts, trials = counts.ravel(), counts.sum(), counts.size
         else:
             counts, trials = counts.reshape(len(counts), -1).sum(axis=1), counts[0].size
     is_single_count, counts = np.ndim(counts) == 0, np.ravel(counts)
     if trials < 1 or not counts.size:
-        return invalid("the sample is empty")
+        return create_invalid_measurement("the sample is empty")
     for count in counts:
         if not (0 <= count <= trials and count.is_integer()):
-            return invalid(f"{count} is not a count of hits in {trials} trials")
+            return create_invalid_measurement(f"{count} is not a count of hits in {trials} trials")
     if not (is_single_count or INDEPENDENT_POINTS in assumptions):
         rates = counts / trials
         return mean(rates, assume=NORMAL) if assumptions else measure_bounded_mean(rates, 0, 1)

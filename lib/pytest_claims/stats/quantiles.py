@@ -13,7 +13,7 @@ from pytest_claims.stats.measurements import (
     Assume,
     Interval,
     Measurement,
-    invalid,
+    create_invalid_measurement,
     parse_assumptions,
 )
 
@@ -28,11 +28,13 @@ def quantile(values: ArrayLike, q: float, *, assume: Assume = ()) -> Measurement
     """
     assumptions, sample = parse_assumptions(assume, INDEPENDENT_POINTS), to_sample(values)
     if not 0 < q < 1:
-        return invalid(f"q must lie strictly between 0 and 1, not {q}")
+        return create_invalid_measurement(f"q must lie strictly between 0 and 1, not {q}")
     if sample.ndim != 1 or not len(sample):
-        return invalid(f"a quantile needs one number for each draw, not the shape {sample.shape}")
+        return create_invalid_measurement(
+            f"a quantile needs one number for each draw, not the shape {sample.shape}"
+        )
     if np.isnan(sample).any():
-        return invalid("a draw is NaN or masked")
+        return create_invalid_measurement("a draw is NaN or masked")
     ordered = np.sort(sample)
 
     def compute_lower_limit(ordered: np.ndarray, q: float, alpha: float, factor: float) -> float:

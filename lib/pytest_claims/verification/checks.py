@@ -2,43 +2,20 @@
 
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from enum import StrEnum
 from math import ceil, isfinite
 
 from pytest_claims.stats.measurements import Interval, Measurement
 from pytest_claims.stats.ranges import Range
+from pytest_claims.verification.schema import Verdict
 
 # An estimate is on a boundary if an interval at this error rate contains the boundary.
 BOUNDARY_ALPHA = 0.05
 
 
-class Verdict(StrEnum):
-    """In order of precedence: a claim gets the first one that any of its checks has."""
-
-    ERROR = "error"
-    CONTRADICTED = "contradicted"
-    NOT_RUN = "not-run"
-    INCONCLUSIVE = "inconclusive"
-    REPRODUCED = "reproduced"
-
-    @classmethod
-    def from_interval(cls, interval: Interval, expected: Range) -> "Verdict":
-        low, high = interval
-        if expected.low <= low and high <= expected.high:
-            return cls.REPRODUCED
-        is_outside = high < expected.low or low > expected.high
-        return cls.CONTRADICTED if is_outside else cls.INCONCLUSIVE
-
-    @classmethod
-    def combine(cls, verdicts: Iterable["Verdict"]) -> "Verdict":
-        return min(verdicts, key=list(cls).index, default=cls.REPRODUCED)
-
-
 @dataclass(frozen=True)
 class Check:
-    """`looks_left` counts the looks that may still revise it. One with too few draws is free."""
+    """`looks_left` counts the looks that may still revise it. An unbounded interval uses none."""
 
     name: str
     measurement: Measurement

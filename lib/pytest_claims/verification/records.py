@@ -8,8 +8,8 @@ import numpy as np
 
 from pytest_claims.stats.curves import Curve
 from pytest_claims.stats.measurements import SupportsInterval, to_measurement
-from pytest_claims.verification.checks import Check, Verdict
-from pytest_claims.verification.schema import CheckRecord, CurveRecord, TableRecord
+from pytest_claims.verification.checks import Check
+from pytest_claims.verification.schema import CheckRecord, CurveRecord, TableRecord, Verdict
 
 MAX_RECORDED_VALUES = 1000
 BOUNDARY_ADVICE = (

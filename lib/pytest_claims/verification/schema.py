@@ -1,13 +1,40 @@
-"""The JSON report, format 1. It may gain keys, but no key changes its meaning.
+"""The verdicts, and the JSON report in format 1, which may gain keys but changes none.
 
-docs/usage.md describes the keys. An open end of an interval, and a number that is not finite, are
+The manual describes the keys. An open end of an interval, and a number that is not finite, are
 None. A key that is `NotRequired` was added later; `load_report` gives it a default.
 """
 
-from typing import Any, NotRequired, TypedDict
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Any, Literal, NotRequired, TypedDict
 
-FORMAT = 1
-Values = list[Any]
+from pytest_claims.stats.ranges import Range
+
+FORMAT: Literal[1] = 1
+Numbers = list[float | None]
+Ends = tuple[float | None, float | None]
+
+
+class Verdict(StrEnum):
+    """In order of precedence: a claim gets the first one that any of its checks has."""
+
+    ERROR = "error"
+    CONTRADICTED = "contradicted"
+    NOT_RUN = "not-run"
+    INCONCLUSIVE = "inconclusive"
+    REPRODUCED = "reproduced"
+
+    @classmethod
+    def from_interval(cls, interval: tuple[float, float], expected: Range) -> "Verdict":
+        low, high = interval
+        if expected.low <= low and high <= expected.high:
+            return cls.REPRODUCED
+        is_outside = high < expected.low or low > expected.high
+        return cls.CONTRADICTED if is_outside else cls.INCONCLUSIVE
+
+    @classmethod
+    def combine(cls, verdicts: Iterable["Verdict"]) -> "Verdict":
+        return min(verdicts, key=list(cls).index, default=cls.REPRODUCED)
 
 
 class Heading(TypedDict):
@@ -18,10 +45,10 @@ class Heading(TypedDict):
 class CheckRecord(TypedDict):
     name: str
     estimate: float
-    interval: Values
-    expected: Values
+    interval: Ends
+    expected: Ends
     draws: int
-    verdict: str
+    verdict: Verdict
     paper: float | None
     finding: str | None
     witness: str | None
@@ -29,18 +56,18 @@ class CheckRecord(TypedDict):
     assumptions: NotRequired[list[str]]
     advice: NotRequired[str | None]
     draws_needed: NotRequired[int | None]
-    values: NotRequired[list[list[float | None]] | None]
+    values: NotRequired[list[Numbers] | None]
 
 
 class CurveRecord(TypedDict):
     label: str
-    style: str
-    x: Values
-    y: Values
-    low: Values | None
-    high: Values | None
-    error_low: NotRequired[Values | None]
-    error_high: NotRequired[Values | None]
+    style: Literal["points", "line", "dashed", "dots"]
+    x: list[Any]
+    y: list[Any]
+    low: Numbers | None
+    high: Numbers | None
+    error_low: NotRequired[Numbers | None]
+    error_high: NotRequired[Numbers | None]
     panel: NotRequired[str | None]
 
 
@@ -54,8 +81,8 @@ class FigureRecord(TypedDict):
 class TableRecord(TypedDict):
     title: str
     columns: list[str]
-    rows: list[Values]
-    intervals: NotRequired[list[Values]]
+    rows: list[list[Any]]
+    intervals: NotRequired[list[list[Ends | None]]]
     assumptions: NotRequired[list[str]]
     draws: NotRequired[list[int]]
 
@@ -68,7 +95,7 @@ class ResultRecord(TypedDict):
     reduced: bool
     control: bool
     control_reason: str | None
-    verdict: str
+    verdict: Verdict
     reason: str | None
     failed: bool
     cached: bool
@@ -89,12 +116,13 @@ class ResultRecord(TypedDict):
     defaults: NotRequired[list[str]]
     changed: NotRequired[list[str]]
     variants: NotRequired[list[str]]
-    computed: NotRequired[dict[str, dict[str, Values]]]
+    computed: NotRequired[dict[str, dict[str, list[Any]]]]
+    allow_modified: NotRequired[list[str]]
     tables: NotRequired[list[TableRecord]]
 
 
 class Report(TypedDict):
-    format: int
+    format: Literal[1]
     seed: int
     environment: dict[str, str | None]
     seconds: float

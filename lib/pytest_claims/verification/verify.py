@@ -21,8 +21,8 @@ from pytest_claims.stats.measurements import (
 )
 from pytest_claims.stats.ranges import Range
 from pytest_claims.verification import records
-from pytest_claims.verification.checks import Check, Verdict, merge_checks
-from pytest_claims.verification.schema import CheckRecord, FigureRecord, TableRecord
+from pytest_claims.verification.checks import Check, merge_checks
+from pytest_claims.verification.schema import CheckRecord, FigureRecord, TableRecord, Verdict
 
 DEFAULT_LOOK_COUNT = 3
 AXES_KINDS = ("loglog", "semilogx", "linear", "equal", "matrix")
@@ -33,15 +33,23 @@ class Verify:
 
     Args:
         error_rate: How often the intervals of one check may miss, over all its looks.
-        can_grow: Whether a later look can have more draws. If not, there is only one look.
+        allows_more_draws: Whether a later look can have more draws. If not, there is one look.
         max_looks: The number of looks over which the error rate is split. By default it is three,
             and a check that had too few draws for any interval may get a fourth.
     """
 
     def __init__(
-        self, error_rate: float = ERROR_RATE, *, can_grow: bool = True, max_looks: int | None = None
+        self,
+        error_rate: float = ERROR_RATE,
+        *,
+        allows_more_draws: bool = True,
+        max_looks: int | None = None,
     ) -> None:
-        self.error_rate, self.can_grow, self.max_looks = error_rate, can_grow, max_looks
+        self.error_rate, self.allows_more_draws, self.max_looks = (
+            error_rate,
+            allows_more_draws,
+            max_looks,
+        )
         self.look = 1
         self.error: str | None = None
         # True once the last look has ended.
@@ -58,7 +66,7 @@ class Verify:
 
     @property
     def look_count(self) -> int:
-        return (self.max_looks or DEFAULT_LOOK_COUNT) if self.can_grow else 1
+        return (self.max_looks or DEFAULT_LOOK_COUNT) if self.allows_more_draws else 1
 
     @property
     def alpha(self) -> float:
@@ -104,8 +112,8 @@ class Verify:
         except Exception as error:
             self.error = f"{name}: {error}"
             raise
-        is_free = self.can_grow and not any(map(isfinite, interval))
-        looks_left = self.look_count if is_free else self.look_count - 1
+        is_unbounded = self.allows_more_draws and not any(map(isfinite, interval))
+        looks_left = self.look_count if is_unbounded else self.look_count - 1
         self.latest_checks.append(
             Check(
                 str(name), measurement, expected, self.alpha, interval, looks_left, paper, finding

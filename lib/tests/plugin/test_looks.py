@@ -24,7 +24,7 @@ def verify_undecided(verify):
     [
         ({}, [0.001 / 3] * 3),
         ({"error_rate": 0.06}, [0.02] * 3),
-        ({"can_grow": False}, [0.001]),
+        ({"allows_more_draws": False}, [0.001]),
         ({"max_looks": 2}, [0.0005] * 2),
     ],
 )
@@ -107,7 +107,7 @@ def test_count_is_never_divided_by_old_number_of_draws(miscounted):
 def test_undecided_check_says_how_many_draws_would_decide_it(rng):
     values = rng.normal(size=100)
     values = 0.25 + (values - values.mean()) / values.std(ddof=1)
-    verify = Verify(can_grow=False)
+    verify = Verify(allows_more_draws=False)
     verify("x", mean(values, assume="normal"), at_least(0))
     # (3.29 / 0.25)² is 173.
     assert 173 <= verify.checks[0]["draws_needed"] <= 1.25 * 173
@@ -115,7 +115,7 @@ def test_undecided_check_says_how_many_draws_would_decide_it(rng):
 
 def test_estimate_on_boundary_asks_for_minimum_effect(rng):
     values = rng.normal(size=100)
-    verify = Verify(can_grow=False)
+    verify = Verify(allows_more_draws=False)
     verify("x", mean(values - values.mean() + 0.1), at_least(0))
     (check,) = verify.checks
     assert ("minimum effect" in check["advice"], check["draws_needed"]) == (True, None)

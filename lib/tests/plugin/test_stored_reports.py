@@ -3,13 +3,17 @@
 import json
 import subprocess
 import sys
+from contextlib import suppress
 from copy import deepcopy
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import pytest
 
+from pytest_claims.__main__ import main
 from pytest_claims.reports.diff import compare_reports
-from pytest_claims.reports.loading import ReportError, load_report
+from pytest_claims.reports.loading import load_report
 
 # Cut from the slow runs that versions 0.1.0 and 0.2.0 published.
 RELEASED = [Path(__file__).with_name(f"report-{version}.json") for version in ("0.1.0", "0.2.0")]
@@ -52,17 +56,46 @@ def test_changed_verdict_and_disjoint_interval_are_differences():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda text: text[:-100], "not valid JSON"),
-        (lambda text: '{"tests": []}', "not a report"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "has format 2"),
-        (lambda text: text.replace('"checks"', '"cheques"'), "has no key 'checks'"),
-        (lambda text: text.replace('"draws": ', '"draws": "x", "_": '), "draws is 'x'"),
+        (lambda text: text[:-100], "truncated"),
+        (lambda text: '{"tests": []}', "missing required field `format`"),
+        (lambda text: text.replace('"format": 1', '"format": 2'), r"value 2 - at `\$.format`"),
+        (lambda text: text.replace('"checks"', '"cheques"'), "missing required field `checks`"),
+        (
+            lambda text: text.replace('"draws": ', '"draws": "x", "_": '),
+            r"got `str` - at .*\.draws",
+        ),
     ],
 )
 def test_damaged_report_is_refused(damage, message, tmp_path):
     (file := tmp_path / "report.json").write_text(damage(RELEASED[1].read_text("utf-8")), "utf-8")
-    with pytest.raises(ReportError, match=message):
+    with pytest.raises(ValueError, match=message):
         load_report(file)
+
+
+def list_paths(value, path=()):
+    items = (
+        value.items()
+        if isinstance(value, dict)
+        else enumerate(value[:1])
+        if isinstance(value, list)
+        else ()
+    )
+    return [p for key, item in items for p in [(*path, key), *list_paths(item, (*path, key))]]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_any_damaged_value_gives_a_page_or_an_error(tmp_path, monkeypatch, rng):
+    report = json.loads(RELEASED[1].read_bytes())
+    report["results"] = [next(result for result in report["results"] if result["figures"])]
+    file, paths = tmp_path / "report.json", list_paths(report)
+    monkeypatch.setattr(sys, "argv", ["", "render", str(file), "--html", str(tmp_path / "a.html")])
+    for index in rng.permutation(len(paths))[:60]:
+        damaged, (*parents, key) = deepcopy(report), paths[index]
+        values = None, [], {}, "x", -1, 1e308, 10**400, [None, None], [[1]]
+        reduce(getitem, parents, damaged)[key] = values[rng.integers(len(values))]
+        file.write_text(json.dumps(damaged))
+        with suppress(SystemExit):
+            assert main() == 0
 
 
 def test_report_is_never_overwritten(tmp_path):

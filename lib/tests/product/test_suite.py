@@ -62,6 +62,7 @@ def test_missing_data_is_not_run(project):
     result = project.results["t.needs-data"]
     assert result["verdict"] == "not-run"
     assert str(project.path / "data" / "MNIST" / "raw") in result["reason"]
+    assert "--claims-data" in result["reason"]
 
 
 def test_unmet_stopping_rule_names_run(suite):

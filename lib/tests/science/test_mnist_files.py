@@ -13,12 +13,12 @@ from torchvision.datasets import MNIST
 
 from unifconv.data import mnist_files
 from unifconv.data.mnist_files import (
-    MissingDataError,
     WrongDataError,
     ensure_downloaded,
     load_dataset,
     load_embedded_digits,
 )
+from unifconv.validation import UnavailableError
 
 
 def load_mnist(root):
@@ -87,9 +87,7 @@ def test_old_processed_directory_is_not_read(tmp_path):
 
 
 def test_failed_download_names_directory(tmp_path, server):
-    with pytest.raises(
-        MissingDataError, match=r"train-images-idx3-ubyte.*MNIST.raw.*--claims-data"
-    ):
+    with pytest.raises(UnavailableError, match=r"train-images-idx3-ubyte.*MNIST.raw"):
         load_mnist(tmp_path)
 
 

@@ -161,7 +161,7 @@ def test_calibration_through_verify(replicate_count, assume, rng):
         )
         scores = score(build_table(measure, gap), assume=assume)
         for name, truth in truths.items():
-            verify = Verify(error_rate, can_grow=False)
+            verify = Verify(error_rate, allows_more_draws=False)
             verify(name, getattr(scores, name), at_least(truth) if trial % 2 else at_most(truth))
             wrong_counts[name] += verify.get_verdict() != "inconclusive"
     print(f"\n{replicate_count} replicates, {assume}: {wrong_counts} of {trial_count}")

@@ -17,7 +17,7 @@ def table(rng):
 
 
 def judge_table(table, error_rate=0.001, **settings):
-    verify = Verify(error_rate, can_grow=False)
+    verify = Verify(error_rate, allows_more_draws=False)
     verify_bound(verify, table, "bound", **settings)
     return verify.get_verdict(), [c["name"] for c in verify.checks if c["verdict"] != "reproduced"]
 
@@ -116,7 +116,7 @@ def test_table_as_spreadsheet_saves_it(table):
 
 
 def test_several_calls_keep_their_series_and_share_table(table):
-    verify, table = Verify(can_grow=False), table.assign(flat=2.0)
+    verify, table = Verify(allows_more_draws=False), table.assign(flat=2.0)
     for column in ("bound", "flat"):
         verify_bound(verify, table, column)
     assert (
@@ -158,13 +158,16 @@ def test_each_hyperparameter_group_is_judged(table):
 def test_few_equal_runs_are_exact_only_for_function_of_setup(table):
     few_runs = table[table.index % 30 < 4]
     assert judge_table(few_runs, assume="equal variances")[0] == "inconclusive"
-    verify = Verify(can_grow=False)
+    verify = Verify(allows_more_draws=False)
     verify_bound(verify, few_runs, lambda run: 8 / run.m**0.5, assume="equal variances")
     assert verify.get_verdict() == "reproduced"
 
 
 def test_nonpositive_value_leaves_exponent_undefined(table):
-    table, verify = table.assign(train_error=table.test_error, bound=0.0), Verify(can_grow=False)
+    table, verify = (
+        table.assign(train_error=table.test_error, bound=0.0),
+        Verify(allows_more_draws=False),
+    )
     with pytest.raises(ValueError, match="exponent of bound is undefined"):
         compare_bounds(verify, table, "bound")
     assert verify.tables[0]["rows"][0][2:] == ["undefined: a value ≤ 0", "yes", "–", "yes"]

@@ -1,6 +1,7 @@
+import subprocess
+import sys
 from dataclasses import replace
 from functools import partial
-from unittest import SkipTest
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from unifconv.training.network import Network, compute_margins
 from unifconv.training.online import OnlineSgdBackend
 from unifconv.training.sgd import Sgd
 from unifconv.training.trainer import TrainingError, is_stopping_rule_met, select_backend, train
+from unifconv.validation import UnavailableError
 from unifconv_fixtures.experiments import GPU_SPHERES
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -202,15 +204,21 @@ def test_other_optimizers_against_loop_written_out(settings, optimizer, digits, 
     assert_allclose(actual.weights[0], module[0].weight.detach().T, atol=1e-6)
 
 
-def test_precision_covers_convolutions_and_is_restored():
-    with set_precision("tf32"):
-        assert torch.get_float32_matmul_precision() == "high"
-    with set_precision("float32"):
-        assert not torch.backends.cudnn.allow_tf32
-    assert (torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32) == (
-        "highest",
-        True,
-    )
+@pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="needs torch 2.9")
+def test_precision_covers_convolutions_and_stays_inherited():
+    program = """if True:
+        from torch import backends
+        from unifconv.evaluation.forward import set_precision
+        def read_settings():
+            return {s.fp32_precision for s in (backends.cuda.matmul, backends.cudnn.conv)}
+        for name, expected in (("tf32", "tf32"), ("float32", "ieee")):
+            with set_precision(name):
+                assert read_settings() == {expected}
+        assert read_settings() == {"none", "tf32"}
+        backends.fp32_precision = "ieee"
+        assert read_settings() == {"ieee"}
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 @pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="needs torch 2.9")
@@ -231,7 +239,7 @@ def test_only_chosen_device_is_probed():
 
     assert resolve_device(Sgd(device="mps"), probe_mac).device == "mps"
     assert resolve_device(Sgd(), probe_mac, is_module=True).device == "cpu"
-    with pytest.raises(SkipTest, match="no CUDA device"):
+    with pytest.raises(UnavailableError, match="no CUDA device"):
         resolve_device(Sgd(device="cuda:1"), probe_mac)
 
 

@@ -9,11 +9,11 @@ from http.client import HTTPException
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
-from unittest import SkipTest
 
 import numpy as np
 
 from unifconv.datasets import Dataset
+from unifconv.validation import UnavailableError
 
 EMBEDDED_FILE = Path(__file__).with_name("digits.npz")
 EMBEDDED_TRAINING_IMAGES = 16_384
@@ -59,10 +59,6 @@ SOURCES = {
 }
 
 
-class MissingDataError(SkipTest):
-    """The data set is absent, and could not be downloaded. A test that needs it is skipped."""
-
-
 class WrongDataError(ValueError):
     """Files are present, but they are not the data set in torchvision's layout."""
 
@@ -104,7 +100,7 @@ def load_dataset(dataset: str, root: Path) -> Dataset:
     source = SOURCES[dataset]
     contents = read_files(raw_directory := get_raw_directory(dataset, root), source)
     if len(contents) < len(FILE_NAMES):
-        raise MissingDataError(
+        raise UnavailableError(
             f"{source.name} is missing: put {', '.join(FILE_NAMES)} in {raw_directory}"
         )
     x, y, test_x, test_y = (
@@ -133,10 +129,9 @@ def ensure_downloaded(dataset: str, root: Path) -> None:
             f"found {misplaced[0]}, but the {source.name} files belong in {raw_directory}"
         )
     if failure := download_files(source.name, raw_directory):
-        raise MissingDataError(
+        raise UnavailableError(
             f"{source.name} is missing and could not be downloaded ({failure}). Put "
-            f"{', '.join(FILE_NAMES)} in {raw_directory}, or name their torchvision root with "
-            "--claims-data."
+            f"{', '.join(FILE_NAMES)} in {raw_directory}."
         )
 
 

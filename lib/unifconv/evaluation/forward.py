@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -20,28 +20,23 @@ PROBE_POINT_COUNT = 32
 def set_precision(name: str) -> Iterator[None]:
     """Allow TF32 in matrix products and in cuDNN if `name` is "tf32", and otherwise forbid it."""
     backends, allow_tf32 = torch.backends, name == "tf32"
+    has_hierarchy = hasattr(backends, "fp32_precision")  # From torch 2.9.
     with ExitStack() as stack:
-        # torch 2.9 added these settings. They must agree with the older ones.
-        settings: list[Any] = [
-            backends.cuda.matmul,
-            *(getattr(backends.cudnn, n, None) for n in ("conv", "rnn")),
-        ]
-        settings += [getattr(backends.mkldnn, "matmul", None)]
-        settings = [setting for setting in settings if hasattr(setting, "fp32_precision")]
-        for setting in settings:
-            stack.callback(setattr, setting, "fp32_precision", setting.fp32_precision)
-        # An older getter raises once the newer settings were used; it then has its default.
-        matmul_precision, cudnn_allows_tf32 = "highest", True
+        # The older setting must agree with the newer ones. It raises once only they were used.
         with suppress(RuntimeError):
-            matmul_precision = torch.get_float32_matmul_precision()
-        with suppress(RuntimeError):
-            cudnn_allows_tf32 = backends.cudnn.allow_tf32
-        stack.callback(torch.set_float32_matmul_precision, matmul_precision)
-        stack.callback(setattr, backends.cudnn, "allow_tf32", cudnn_allows_tf32)
-        torch.set_float32_matmul_precision("high" if allow_tf32 else "highest")
-        backends.cudnn.allow_tf32 = allow_tf32
-        for setting in settings:
-            setting.fp32_precision = "tf32" if allow_tf32 else "ieee"
+            if (previous := torch.get_float32_matmul_precision()) != "highest" or not has_hierarchy:
+                stack.callback(torch.set_float32_matmul_precision, previous)
+                torch.set_float32_matmul_precision("high" if allow_tf32 else "highest")
+        owners, attribute, value = [backends.cudnn], "allow_tf32", cast(Any, allow_tf32)
+        if has_hierarchy:
+            # Parents come first, so that a setting that inherits its value is never written.
+            owners = [backends, backends.cudnn, backends.cuda.matmul, backends.mkldnn.matmul]
+            owners += backends.cudnn.conv, backends.cudnn.rnn
+            attribute, value = "fp32_precision", "tf32" if allow_tf32 else "ieee"
+        for owner in owners:
+            if getattr(owner, attribute) != value:
+                stack.callback(setattr, owner, attribute, getattr(owner, attribute))
+                setattr(owner, attribute, value)
         yield
 
 

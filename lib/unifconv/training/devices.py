@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from unittest import SkipTest
 
 from unifconv.training.sgd import DefaultDevice, Sgd
+from unifconv.validation import UnavailableError
 
 # Whether `test(argument)` holds where the runs are computed, which may be another machine.
 WorkerProbe = Callable[[Callable[[str], bool], str], bool]
 
 
 def is_available(device: str) -> bool:
-    """Only a worker may call this, since it initializes the device's driver."""
     import torch
 
     return getattr(torch, torch.device(device).type).is_available()
@@ -23,7 +22,7 @@ def resolve_device(sgd: Sgd, probe: WorkerProbe, *, is_module: bool = False) -> 
         return replace(sgd, device="cuda") if probe(is_available, "cuda") else sgd
     if sgd.device != "cpu" and not probe(is_available, sgd.device):
         name = sgd.device.partition(":")[0].upper()
-        raise SkipTest(
+        raise UnavailableError(
             f"no {name} device: use a machine with one and torch built for it, or set device=cpu"
         )
     return sgd

@@ -38,6 +38,11 @@ def reseed_and_draw(reseed, rng):
         lambda: np.random.set_state(SAVED_STATE),
         lambda: imported_seed("text"),
         lambda: torch.manual_seed(0),
+        lambda: torch.cuda.manual_seed_all(0),
+        lambda: torch.cuda.manual_seed(0),
+        lambda: (np.random.seed(0), np.random.seed(random.getrandbits(32))),
+        lambda: (torch.manual_seed(0), torch.manual_seed(random.getrandbits(32))),
+        lambda: (random.seed(0), random.seed(np.random.random())),
     ],
 )
 def test_fixed_seed_is_refused_whatever_length_of_its_use(reseed, session):
@@ -53,16 +58,21 @@ def draw_with_restored_state(rng):
     return teacher * np.random.random()
 
 
+def draw_with_forked_rng(rng):
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        teacher = torch.rand(())
+    return teacher * torch.rand(())
+
+
 def draw_with_derived_seed(rng):
     torch.manual_seed(int(rng.integers(2**32)))
     return torch.rand(())
 
 
 REFUSED = {
-    "generator of their": lambda runs: mean(runs.draws(4, lambda rng: MODULE_RNG.random())),
-    "or their arguments": lambda runs: runs.draws(
-        4, lambda own, rng: own.random(), random.Random()
-    ),
+    "modifies `MODULE_RNG`": lambda runs: mean(runs.draws(4, lambda rng: MODULE_RNG.random())),
+    "modifies `own`": lambda runs: runs.draws(4, lambda own, rng: own.random(), random.Random()),
     "ignores its seed": lambda runs: proportion(runs.draws(9, lambda rng: True)),
     "count as one": lambda runs: mean(runs.draws(4, lambda rng: np.random.default_rng().random())),
     "since it ignores": lambda runs: [runs.draws(9, flip_coin), proportion(runs.draws(9, bool))][1],
@@ -84,6 +94,7 @@ ACCEPTED = {
     "spawn": lambda runs: mean(runs.draws(4, lambda rng: rng.spawn(1)[0].random())),
     "global generator": lambda runs: mean(runs.draws(4, lambda rng: random.random())),
     "restored state": lambda runs: mean(runs.draws(4, draw_with_restored_state)),
+    "forked generator": lambda runs: mean(runs.draws(4, draw_with_forked_rng)),
     "derived seed": lambda runs: mean(runs.draws(4, draw_with_derived_seed)),
     "groups": lambda runs: proportion([runs.once(flip_coin, group=index) for index in range(3)]),
     "stated": lambda runs: mean(runs.draws(4, draw_points).ravel(), assume="independent points"),

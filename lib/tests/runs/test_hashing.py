@@ -15,9 +15,9 @@ from scipy import sparse, stats
 from sklearn.linear_model import Ridge
 
 from pytest_claims.cache.keys import StateHasher
-from pytest_claims.cache.sources import is_library_file
 from pytest_claims.runs.seeding import SeedHasher, derive_seed
 from pytest_claims.state.generators import create_rng
+from pytest_claims.state.origins import is_library_file
 from unifconv.linear import Linear
 
 
@@ -64,6 +64,8 @@ CARRIERS = {
     "class attribute": lambda v: type("Local", (), {"a": v}),
     "enum": lambda v: Enum("Kind", {"A": v}).A,
     "array attribute": lambda v: set_value(np.zeros(2).view(Tagged), v),
+    "array in a long list": lambda v: [np.zeros(7).reshape(int(v) % 2 * 6 + 1, -1)] * 99,
+    "sparse tensor": lambda v: (torch.eye(3) * v).to_sparse(),
     "mask": lambda v: np.ma.masked_greater([1, 6], v),
     "middle of a long array": lambda v: np.r_[np.zeros(5000), v, np.zeros(5000)],
     "sparse matrix": lambda v: sparse.eye(3) * v,
@@ -139,6 +141,13 @@ def test_seeds_equal_those_of_published_results():
     assert (
         SeedHasher().hash((Linear().fresh, 2, np.arange(3.0))) == "340935fb42270f7c83cd10ae60cc0a5f"
     )
+
+
+def test_long_list_of_pairs_has_the_seed_of_its_items(monkeypatch):
+    pairs = [(index, index / 7) for index in range(100)]
+    expected = SeedHasher().hash((pairs, pairs))
+    monkeypatch.setattr("pytest_claims.runs.seeding.format_rows", lambda rows: None)
+    assert SeedHasher().hash((pairs, pairs)) == expected
 
 
 def test_rng_equals_the_default_generator_of_its_seed():

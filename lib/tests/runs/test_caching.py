@@ -2,7 +2,11 @@
 
 import importlib
 import os
+import pickle
+import shutil
+import subprocess
 import sys
+import sysconfig
 import textwrap
 import threading
 import time
@@ -153,13 +157,14 @@ def test_undeclared_read_names_declaration(name, session):
         session.runs.once(read_file)
 
 
-def test_metadata_of_an_editable_install_needs_no_declaration(session):
+def test_metadata_of_an_editable_install_needs_no_declaration(session, monkeypatch, tmp_path):
     @cacheable
     def count_entry_points(rng):
-        from importlib.metadata import Distribution
+        from importlib.metadata import entry_points
 
-        return len(Distribution.at("project.egg-info").entry_points)
+        return len(entry_points(group="group"))
 
+    monkeypatch.syspath_prepend(tmp_path)
     Path("project.egg-info").mkdir()
     Path("project.egg-info/entry_points.txt").write_text("[group]\nname = module")
     assert session.runs.once(count_entry_points) == 1
@@ -189,17 +194,9 @@ def test_torch_settings_do_not_reach_the_next_call(session):
     assert [session.runs.once(get_element_size, flag) for flag in (True, False)] == [8, 4]
 
 
-def test_modified_argument_is_copied_for_each_draw(session):
-    @cacheable
-    def update(weights, rng):
-        weights += 1
-        return weights[0]
-
-    assert set(session.runs.draws(30, update, np.zeros(1))) == {1}
-    assert not session.executor.printed_messages
-
-
-def test_patched_module_is_computed_in_fork_and_not_stored(session, write_module, monkeypatch):
+def test_patched_module_is_computed_in_the_caller_and_not_stored(
+    session, write_module, monkeypatch
+):
     write_module("settings", "SHIFT = 1")
     write_module(
         "model", "@cacheable\ndef run(rng):\n    import settings\n    return settings.SHIFT"
@@ -238,9 +235,134 @@ def test_imported_variable_keeps_its_identity(session, write_module):
     assert session.runs.once(run_with_shift, 5) == 5
 
 
-def test_modified_module_state_is_not_stored(session, write_module):
+def test_modified_module_state_is_refused(session, write_module):
     write_module("counter", "C = []\n@cacheable\ndef run(rng): return C.append(1) or len(C)")
-    assert set(session.runs.draws(6, importlib.import_module("counter").run)) == {1}
+    for _ in range(2):
+        with pytest.raises(ValueError, match="modifies `C`"):
+            session.runs.draws(6, importlib.import_module("counter").run)
+
+
+@pytest.mark.parametrize("location", ["~/.cache/project", "data"])
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda directory: np.load(f"{directory}/x.npy"),
+        lambda directory: len(Path(directory, "x.npy").read_bytes()),
+        lambda directory: __import__("torchvision").datasets.DatasetFolder(
+            os.path.dirname(directory), np.load, (".npy",), allow_empty=True
+        )[0][0],
+    ],
+)
+def test_own_file_is_an_input_wherever_it_lies(location, read, session, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (directory := Path(location, "class").expanduser().resolve()).mkdir(parents=True)
+    np.save(directory / "x.npy", 1)
+    with pytest.raises(RunError, match=r"x\.npy, which it does not declare"):
+        session.runs.once(cacheable(lambda rng: read(str(directory))))
+
+
+def test_cache_of_numba_is_no_input_wherever_it_lies(project):
+    project.environment["NUMBA_CACHE_DIR"] = str(project.path / "compiled")
+    project.write("import numba\nadd = numba.njit(cache=True)(lambda x: x + 1)", "kernels.py", "")
+    project.write("""
+        import kernels
+
+        @claim("t.compiled", "")
+        def test_compiled(runs, verify):
+            verify("x", exact(runs.once(cacheable(lambda rng: kernels.add(1)))), near(2, 0))
+    """)
+    for _ in range(2):
+        assert "not cached" not in project.run("--claims-cache-clear")
+        assert list((project.path / "compiled").rglob("*.nbi"))
+
+
+@pytest.mark.parametrize("read", [lambda: os.getenv("DROPOUT", 0), lambda: "DROPOUT" in os.environ])
+def test_undeclared_environment_variable_names_declaration(read, session):
+    with pytest.raises(RunError, match=r"add @cacheable\(environment=\['DROPOUT'\]\)"):
+        session.runs.once(cacheable(lambda rng: read()))
+
+
+def test_memory_limit_of_slurm_is_no_input(session, monkeypatch):
+    from unifconv.validation import get_memory_limit
+
+    run = cacheable(lambda rng: get_memory_limit() and time.time())
+    first = session.runs.once(run)
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "9000")
+    assert session.runs.once(run) == first
+
+
+class Point:
+    x = 3
+
+
+def test_run_may_pickle_classes_of_its_test_file(session):
+    assert is_cached(
+        session, cacheable(lambda rng: pickle.loads(pickle.dumps(Point())).x * time.time())
+    )
+    assert not session.executor.printed_messages
+
+
+LOOKUPS = {
+    "getattr on a package": 'getattr(models, "small").get_value()',
+    "import by name": '__import__("importlib").import_module("models.dynamic").get_value()',
+    "import by name of an earlier run's module": '__import__("static_" + "model").get_value()',
+    "subclasses": "Base.__subclasses__()[0]().get_value()",
+    "getattr on the test file": 'getattr(__import__("sys").modules[__name__], "get_" + "value")()',
+    "compiled extension": "extension.get_value()",
+}
+EXTENSION = """
+    #include <Python.h>
+    static PyObject *get(PyObject *module, PyObject *args) { return PyLong_FromLong(VALUE); }
+    static PyMethodDef methods[] = {{"get_value", get, METH_NOARGS}, {0}};
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "extension", 0, -1, methods};
+    PyMODINIT_FUNC PyInit_extension(void) { return PyModule_Create(&definition); }
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs a C compiler")
+def test_edit_counts_however_the_run_finds_the_code(project):
+    (project.path / "models").mkdir()
+    project.write("from . import small", "models/__init__.py", header="")
+    project.write(EXTENSION, "extension.c", header="")
+    for value in (1, 22):
+        definition = f"def get_value(*args): return {value}"
+        for name in ("models/small.py", "models/dynamic.py", "static_model.py"):
+            project.write(definition, name, header="")
+        options = f"-DVALUE={value}", f"-I{sysconfig.get_path('include')}", "-shared", "-fPIC"
+        subprocess.check_call(["cc", *options, "extension.c", "-oextension.so"], cwd=project.path)
+        functions = ", ".join(f"lambda rng: {lookup}" for lookup in LOOKUPS.values())
+        project.write(f"""
+            import extension, models, static_model
+            cacheable(__name__)
+            {definition}
+            class Base: pass
+            class Child(Base):
+                {definition}
+
+            @claim("t.lookups", "")
+            def test_lookups(runs, verify):
+                runs.once(lambda rng: static_model.get_value())
+                for name, function in zip({list(LOOKUPS)}, [{functions}]):
+                    verify(name, exact(runs.once(function)), near({value}, 0))
+        """)
+        project.run()
+
+
+def test_edit_of_another_runs_module_computes_nothing_again(project):
+    project.write("def get_value(): return 1", "second.py", header="")
+    project.write("""
+        import first, second
+        cacheable(__name__)
+
+        @claim("t.both", "")
+        def test_both(runs, verify):
+            runs.once(lambda rng: first.get_value())
+            verify("x", exact(runs.once(lambda rng: second.get_value())), near(1, 0))
+    """)
+    for value in (1, 22):
+        project.write(f"def get_value(): return {value}", "first.py", header="")
+        project.run()
+    assert project.results["t.both"]["runs"] == {"used": 2, "cached": 1}
 
 
 def test_cached_loader_sees_changed_file(session, write_module):
@@ -257,7 +379,7 @@ def test_cached_loader_sees_changed_file(session, write_module):
         assert session.runs.once(importlib.import_module("loader").run) == value
 
 
-def test_unpicklable_argument_is_computed_in_fork(session):
+def test_unpicklable_argument_is_computed_in_the_caller(session):
     assert session.runs.once(cacheable(lambda lock, rng: lock.locked()), threading.Lock()) == 0
 
 
@@ -275,7 +397,7 @@ def test_failure_is_not_replayed(session):
 
 
 def test_waiting_for_lock_names_process(session):
-    cache = session.executor.cache
+    cache = session.executor.caching.cache
     known_locks = set(cache.directory.glob("*.lock"))
     session.runs.draws(1, log_draw, group="locked")
     (lock_file,) = set(cache.directory.glob("*.lock")) - known_locks

@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from pytest_claims import Session
+from pytest_claims import Session, cacheable
 
 # Two runs finish, and the others hang for as long as the file "hang" exists.
 SWEEP = """
@@ -112,7 +112,8 @@ def test_run_that_stops_early_writes_no_report(project):
 def test_segmentation_fault_is_not_reported_as_memory(project):
     project.write("""
         @claim("t.crash", "")
-        def test_crash(runs, verify): runs.once(lambda rng: __import__("ctypes").string_at(0))
+        def test_crash(runs, verify):
+            runs.once(cacheable(lambda rng: __import__("ctypes").string_at(0)))
     """)
     project.run(code=1)
     reason = project.results["t.crash"]["reason"]
@@ -134,10 +135,11 @@ def test_progress_is_printed_during_long_run(project):
 def test_worker_ends_with_caller_that_is_not_its_parent():
     """As on Windows, the worker's parent id stays the same."""
     caller = subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE)
-    start = f"exit_with_process({caller.pid}); print(flush=True); time.sleep(60)"
-    program = f"import time; from pytest_claims.cache.processes import *; {start}"
+    start = f"print(flush=True); exit_with_process(psutil.Process({caller.pid}))"
+    program = f"from pytest_claims.cache.worker import *; {start}"
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as worker:
         worker.stdout.readline()
+        time.sleep(0.3)
         assert worker.poll() is None
         caller.communicate(b"\n")
         assert worker.wait(30) == 1
@@ -145,16 +147,5 @@ def test_worker_ends_with_caller_that_is_not_its_parent():
 
 def test_workers_limit_threads_of_accelerate(tmp_path):
     with Session(cache=tmp_path, jobs=1) as session:
-        assert session.runs.once(lambda rng: int(os.environ["VECLIB_MAXIMUM_THREADS"])) == 1
-
-
-def test_forked_workers_end_with_killed_caller(project):
-    project.write(SWEEP.replace("@cacheable", ""))
-    (project.path / "hang").touch()
-    session = project.start(jobs=2)
-    wait_until(lambda: len(list(project.path.glob("started-*"))) == 4)
-    children = psutil.Process(session.pid).children(recursive=True)
-    session.kill()
-    session.communicate()
-    assert children
-    wait_until(lambda: all(map(has_ended, children)))
+        read_limit = cacheable(lambda rng: os.path.expandvars("$VECLIB_MAXIMUM_THREADS"))
+        assert session.runs.once(read_limit) == "1"

@@ -14,7 +14,7 @@ KEY = "a" * 32
 
 
 def save_value(cache, value, key=KEY, seconds=1.0):
-    cache.save_draws(key, {("draw", 0): Draw(encode(value), True, (), True, {}, seconds, 0.0)})
+    cache.save_draws(key, {("draw", 0): Draw(encode(value), True, (), {}, seconds, 0.0)})
     (file,) = (cache.directory / key).iterdir()
     return file
 
@@ -80,7 +80,7 @@ def test_pruning_keeps_expensive_runs_and_foreign_files(tmp_path):
 
 def test_unwritable_cache_keeps_draws_in_memory(tmp_path):
     (tmp_path / "file").touch()
-    cache, draws = Cache(tmp_path / "file" / "cache"), {0: Draw(1.0, True, (), True, {}, 1, 0)}
+    cache, draws = Cache(tmp_path / "file" / "cache"), {0: Draw(1.0, True, (), {}, 1, 0)}
     with pytest.warns(UserWarning, match="full or read-only"):
         cache.save_draws(KEY, draws)
     assert cache.load_draws(KEY) == draws

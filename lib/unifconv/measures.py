@@ -19,7 +19,7 @@ from unifconv.training.network import compute_margins
 Measure = TypeVar("Measure", bound=Callable[..., Any])
 DELTA = 0.05
 NOISE_DRAW_COUNT, NOISE_POINT_COUNT, MAX_NOISY_ERROR = 8, 512, 0.1
-UNLABELLED_POINT_COUNT = 4096
+UNLABELLED_POINT_COUNT = 10_000
 
 
 def without_constants(measure: Measure) -> Measure:
@@ -156,3 +156,5 @@ def disagreement(run: TrainedRun) -> float:
 
 NORM_BASED = (distance, l1_inf, frobenius, spectral_product, path)
 PUBLISHED = (parameter_count, *NORM_BASED, neyshabur, bartlett, flatness, disagreement)
+for _measure in PUBLISHED:
+    vars(_measure)["target"] = "risk" if _measure is disagreement else "gap"

@@ -1,9 +1,9 @@
 """Independent runs of one set-up at each combination of the values of some of its fields."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, product, repeat
-from math import prod
+from math import log, prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,6 +40,15 @@ def to_counts(name: str, counts: Any) -> tuple[int, ...]:
     return tuple(map(int, counts))
 
 
+def to_axis_value(value: Any) -> Any:
+    """The values of an axis become the keys of its results, so a list becomes a tuple."""
+    if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
+        return tuple(map(to_axis_value, value))
+    if not isinstance(value, Hashable):
+        raise TypeError(f"an axis holds {value!r:.80}, which is not hashable; use a tuple or a name")
+    return value.item() if isinstance(value, np.generic) else value
+
+
 def require_run_count(replicates: object, run_count: int) -> None:
     if run_count > MAX_RUN_COUNT:
         raise ValueError(f"replicates={replicates} makes more than {MAX_RUN_COUNT:,} runs")
@@ -67,7 +76,7 @@ class Grid:
         for name, axis in self.axes.items():
             if isinstance(axis, str) or not np.iterable(axis):
                 raise TypeError(f"axes[{name!r}] must be a list of values, not {axis!r}")
-            axes[name] = tuple(v.item() if isinstance(v, np.generic) else v for v in axis)
+            axes[name] = tuple(map(to_axis_value, axis))
             if not 0 < len(axes[name]) == len(set(axes[name])):
                 raise ValueError(f"axes[{name!r}] must hold distinct values, not {axis!r}")
         object.__setattr__(self, "axes", axes)
@@ -96,32 +105,47 @@ class Sweep:
     Attributes:
         run: A dataclass with a field `m` and a method `run(rng)`.
         m: The sample sizes.
-        replicates: The number of runs at the largest m, at the next, and so on. The last entry
-            holds for all smaller sizes.
+        replicates: The number of runs by m. A size that is not listed has that of the nearest one.
+            A sequence counts from the largest m down, and its last entry holds for the rest.
         fit_from: The smallest m for a fit over a part of the sizes.
     """
 
     run: Any
     m: tuple[int, ...]
-    replicates: tuple[int, ...] = (8,)
+    replicates: Any = (8,)
     fit_from: int = 0
 
     def __post_init__(self) -> None:
-        if not (is_setup(self.run) and hasattr(self.run, "m") and hasattr(self.run, "run")):
-            raise TypeError("a sweep needs a dataclass with a field m and a method run(rng)")
-        for name in ("m", "replicates"):
-            object.__setattr__(self, name, to_counts(name, getattr(self, name)))
-        require_run_count(self.replicates, max(self.replicates) * len(self.m))
+        require_runnable(self.run)
+        if not hasattr(self.run, "m"):
+            raise TypeError(
+                f"a Sweep varies the field m, which {type(self.run).__name__} does not have; to "
+                "vary another field, use Grid(setup, {'field': values})"
+            )
+        counts = self.replicates
+        if isinstance(counts, Mapping):
+            parts = (to_counts("replicates", list(part)) for part in (counts, counts.values()))
+            counts = dict(zip(*parts, strict=True))
+        else:
+            counts = to_counts("replicates", counts)
+        object.__setattr__(self, "m", to_counts("m", self.m))
+        object.__setattr__(self, "replicates", counts)
+        require_run_count(self.replicates, sum(self.count_replicates().values()))
         replace(self.run, m=max(self.m))  # A size that cannot work is refused before any run.
 
     @property
     def axes(self) -> dict[str, tuple[int, ...]]:
         return {"m": tuple(sorted(set(self.m)))}
 
+    def count_replicates(self) -> dict[int, int]:
+        sizes, counts = self.axes["m"], self.replicates
+        if isinstance(counts, tuple):
+            counts = dict(zip(reversed(sizes), chain(counts, repeat(counts[-1])), strict=False))
+        return {m: counts[min(counts, key=lambda size: abs(log(size / m)))] for m in sizes}
+
     def list_configurations(self) -> list[Configuration]:
-        replicate_counts = chain(self.replicates, repeat(self.replicates[-1]))
-        counts_by_size = dict(zip(reversed(self.axes["m"]), replicate_counts, strict=False))
-        return [Configuration(m, replace(self.run, m=m), counts_by_size[m]) for m in self.axes["m"]]
+        counts = self.count_replicates()
+        return [Configuration(m, replace(self.run, m=m), count) for m, count in counts.items()]
 
 
 def restore_run(setup: Any, encoded: values.Encoded) -> Any:

@@ -99,6 +99,10 @@ def parse_value(name: str, text: str, current: Any) -> Any:
     """Parse `text` as a value of the type that the field `name` currently has."""
     if isinstance(current, str):
         return text.strip("'\"")
+    if isinstance(current, dict) and current:  # Either "128:24,256:16", or values alone.
+        pairs = [part.split(":") for part in text.strip("{} ").split(",")]
+        items = [parse_value(name, ",".join(pair), next(iter(current.items()))) for pair in pairs]
+        return dict(items) if ":" in text else tuple(value for (value,) in items)
     if isinstance(current, tuple) and current:
         parts = text.strip("()[], ").split(",")
         return tuple(parse_value(name, part.strip(), current[0]) for part in parts)

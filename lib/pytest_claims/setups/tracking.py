@@ -26,6 +26,8 @@ def summarize_value(value: Any) -> Any:
         value = value.item()
     if isinstance(value, list | tuple | range) and len(value) <= MAX_VALUE_COUNT:
         return [summarize_value(item) for item in value]
+    if isinstance(value, dict) and len(value) <= MAX_VALUE_COUNT:
+        return {str(key): summarize_value(item) for key, item in value.items()}
     if value is None or type(value) in (bool, int):
         return value
     if isinstance(value, float | str):

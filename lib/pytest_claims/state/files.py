@@ -13,7 +13,7 @@ from typing import Any
 
 from xxhash import xxh3_128
 
-from pytest_claims.state.hashing import hash_parts
+from pytest_claims.state.hashing import get_instance_attributes, hash_parts
 from pytest_claims.state.origins import PLUGIN_NAME, is_library_file, is_local
 
 # A larger file is identified by its size and its modification time.
@@ -101,7 +101,7 @@ def iterate_paths(value: Any, depth: int) -> Iterator[str]:
     if isinstance(value, str | PurePath):
         yield os.path.abspath(os.path.expanduser(str(value).replace("\0", "")))
     elif depth and not (callable(value) or isinstance(value, ModuleType)):
-        items = value if isinstance(value, list | tuple | dict) else getattr(value, "__dict__", ())
+        items = value if isinstance(value, list | tuple | dict) else get_instance_attributes(value)
         if len(items) <= MAX_SEARCHED_ITEM_COUNT:
             for item in items.values() if isinstance(items, dict) else items:
                 yield from iterate_paths(item, depth - 1)

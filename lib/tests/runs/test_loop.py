@@ -267,6 +267,19 @@ def test_file_may_be_read_back_but_not_resumed_from(save, declare, session, tmp_
         session.runs.draws(5, declare(resume), tmp_path / "last.npy")
 
 
+def test_reading_a_file_reads_no_field(session, tmp_path):
+    @dataclass(frozen=True)
+    class Setup:
+        unused: int = 0
+
+        def run(self, rng):
+            return int((tmp_path / "data").read_text())
+
+    (tmp_path / "data").write_text("1")
+    (runs := session.runs).once(Setup().run)
+    assert runs.usage == {}
+
+
 def test_first_draw_may_download_for_the_others(session, tmp_path):
     def read_data(path, rng):
         if not path.exists():

@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from pytest_claims import Grid, Sweep, cacheable, changed, exponent
+from pytest_claims.setups.fields import parse_value
 from unifconv.problems.mnist import Mnist
 
 
@@ -23,6 +24,27 @@ class Average:
     def run(self, rng):
         error = abs(rng.normal(0, self.noise.scale, self.m).mean()) / self.noise.scale**2
         return {"error": error, "large": rng.random(self.points), "scale": self.noise.scale}
+
+
+@dataclass(frozen=True)
+class Weighted:
+    hidden: tuple = ()
+
+    def run(self, rng):
+        return sum(self.hidden)
+
+
+def test_axis_may_hold_lists(session):
+    result = session.sweep(Grid(Weighted(), {"hidden": [[64], [64, 64]]}, 1))
+    assert result.of(float) == {(64,): 64, (64, 64): 128}
+
+
+def test_replicates_by_size_follow_their_size():
+    sweep = Sweep(Average(), (128, 256), replicates={128: 24, 256: 16})
+    assert changed(sweep, m=(64, 256, 999)).count_replicates() == {64: 24, 256: 16, 999: 16}
+    assert changed(sweep, replicates=(3, 5)).count_replicates() == {128: 5, 256: 3}
+    values = [parse_value("replicates", text, sweep.replicates) for text in ("6", "128:3, 256:2")]
+    assert values == [(6,), {128: 3, 256: 2}]
 
 
 def test_sweep_of_any_setup(session):
@@ -73,7 +95,10 @@ def test_damaged_entry_is_computed_again(method, session, tmp_path):
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: Sweep(object(), (1,)), "a field m"),
+        (lambda: Sweep(object(), (1,)), "a dataclass with a method run"),
+        (lambda: Sweep(Weighted(), (1,)), "field m.*use Grid"),
+        (lambda: Sweep(Average(), (1,), {1: 0}), "positive integers"),
+        (lambda: Grid(Average(), {"points": [{}]}), "not hashable"),
         (lambda: Sweep(Average(), (1.5,)), "positive integers"),
         (lambda: Sweep(Average(), (1,), (1e9,)), "more than 100,000 runs"),
         (lambda: Grid(Average(), {"m": 5}), "a list of values"),

@@ -57,6 +57,7 @@ SOURCES = {
         ),
     ),
 }
+SOURCES["mnist-60000"] = SOURCES["mnist"]._replace(training_images=60_000)
 
 
 class WrongDataError(ValueError):

@@ -48,7 +48,7 @@ def compute_reference_epoch(network, inputs, labels, sgd):
         [torch.tensor(array, dtype=torch.float64, requires_grad=True) for array in part]
         for part in (network.weights, network.biases)
     )
-    optimizer = torch.optim.SGD(weights + biases, float(sgd.rate))
+    optimizer = torch.optim.SGD(weights + biases, float(sgd.rate), weight_decay=sgd.weight_decay)
     functional = torch.nn.functional
     loss = {"sigmoid": functional.binary_cross_entropy_with_logits, "squared": functional.mse_loss}
     loss["softmax"] = functional.cross_entropy
@@ -90,13 +90,25 @@ def test_each_step_against_autograd(backend_type, loss, hidden, biases, digits, 
 @pytest.mark.parametrize("make_backend", [select_backend, build_autograd_backend, WithoutGraph])
 @pytest.mark.parametrize("loss", ["sigmoid", "squared", "softmax"])
 @pytest.mark.parametrize(("batch", "biases"), [(1, False), (1, True), (7, True), (64, False)])
-def test_epoch_against_autograd(make_backend, loss, batch, biases, digits, rng):
+@pytest.mark.parametrize("weight_decay", [0, 0.1])
+def test_epoch_against_autograd(make_backend, loss, batch, biases, weight_decay, digits, rng):
     network = Network.from_glorot([784, 300, 24, 10], rng, has_biases=biases)
-    sample, sgd = [array[:40] for array in digits], Sgd(loss=loss, batch=batch, rate=0.02)
+    sample = [array[:40] for array in digits]
+    sgd = Sgd(loss=loss, batch=batch, rate=0.02, weight_decay=weight_decay)
     backend = make_backend(network, *sample, sgd)
     assert isinstance(backend, OnlineSgdBackend) == (make_backend is select_backend and batch == 1)
     backend.run_epoch()
     assert_same_update(network, backend, compute_reference_epoch(network, *sample, sgd))
+
+
+def test_strong_weight_decay_over_many_steps_against_autograd(digits, rng):
+    # The shared factor is multiplied into the weights every 80 steps.
+    network, sgd = Network.from_glorot([784, 24, 10], rng, has_biases=True), Sgd(weight_decay=1)
+    (backend := select_backend(network, *digits, sgd)).run_epoch()
+    expected = compute_reference_epoch(network, *digits, sgd)
+    actual = backend.get_network()
+    for array, reference in zip([*actual.weights, *actual.biases], expected, strict=True):
+        assert_allclose(array, reference, rtol=1e-3, atol=1e-6)
 
 
 @pytest.mark.parametrize("biases", [False, True])
@@ -247,7 +259,14 @@ def test_only_chosen_device_is_probed():
 @pytest.mark.parametrize("device", [f"cuda:{k}" for k in range(max(1, torch.cuda.device_count()))])
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"batch": 7}, {"loss": "softmax"}, {"batch": 64, "loss": "squared"}, {"momentum": 0.5}],
+    [
+        {},
+        {"batch": 7},
+        {"loss": "softmax"},
+        {"batch": 64, "loss": "squared"},
+        {"momentum": 0.5},
+        {"weight_decay": 0.1},
+    ],
 )
 def test_gpu_against_cpu(settings, device, digits, rng):
     network = Network.from_glorot([784, 24, 24, 10], rng, has_biases="batch" in settings)

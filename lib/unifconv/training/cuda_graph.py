@@ -49,8 +49,9 @@ class CudaGraphBackend(AutogradBackend):
             layer_inputs.append(sums[-1].relu())
             sums.append(layer(layer_inputs[-1]))
         gradients = torch.autograd.grad(LOSS_FUNCTIONS[self.sgd.loss](sums[-1], targets), sums)
+        rate, decay = float(self.sgd.rate), self.sgd.decay
         for layer, points, gradient in zip(self.layers, layer_inputs, gradients, strict=True):
-            layer.weight.addmm_(gradient.T, points.detach(), alpha=-float(self.sgd.rate))
+            layer.weight.addmm_(gradient.T, points.detach(), beta=decay, alpha=-rate)
             if layer.bias is not None:
-                layer.bias.add_(gradient.sum(0), alpha=-float(self.sgd.rate))
+                layer.bias.mul_(decay).add_(gradient.sum(0), alpha=-rate)
         return sums[-1].detach()

@@ -5,7 +5,13 @@ import numpy as np
 from unifconv.training import minibatch_kernels as kernels
 from unifconv.training.network import Network
 from unifconv.training.sgd import Sgd
-from unifconv.training.simd import CACHE_LINE, HALF_LANES, allocate_aligned, round_up
+from unifconv.training.simd import (
+    CACHE_LINE,
+    HALF_LANES,
+    allocate_aligned,
+    flush_small_values,
+    round_up,
+)
 
 # From this many weights, BLAS's copy of a matrix costs more than its product with a few points.
 MIN_LARGE_MATRIX_SIZE = 2**17
@@ -58,6 +64,8 @@ class MinibatchSgdBackend:
     @np.errstate(over="ignore", invalid="ignore")
     def run_epoch(self) -> np.ndarray:
         size, rate, loss = self.sgd.batch, float(self.sgd.rate), self.sgd.loss
+        for matrix in self.rows if self.sgd.decay < 1 else ():
+            flush_small_values(matrix)
         batches = (slice(start, start + size) for start in range(0, len(self.inputs), size))
         return np.vstack(
             [
@@ -81,6 +89,10 @@ class MinibatchSgdBackend:
         delta[np.abs(delta) < 1e-25] = 0
         for index in reversed(range(len(layers))):
             input_delta = self.propagate_delta(index, delta) if index else None
+            if self.sgd.decay < 1:
+                matrix = (*self.padded_weights, self.rows[-1])[index]
+                for parameter in (matrix, *self.network.biases[index : index + 1]):
+                    parameter *= self.sgd.decay
             if index == len(self.padded_weights):
                 self.rows[index] += delta @ layers[index].T
             else:

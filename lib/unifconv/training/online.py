@@ -3,7 +3,8 @@
 A step is bound by memory, so it touches only the rows whose input is not zero, and does the
 backward product and the update in one visit to each. All matrices live in one flat array, with
 rows padded by zeros to whole vectors; a padded unit never fires, so its weights stay zero. A
-bias is one more row, whose input is always 1.
+bias is one more row, whose input is always 1. Weight decay changes only a factor that all weights
+share, which is multiplied into them now and then.
 """
 
 import numpy as np
@@ -13,6 +14,7 @@ from unifconv.training.sgd import LOSSES, Sgd
 from unifconv.training.simd import (
     LANES,
     allocate_aligned,
+    flush_small_values,
     fma,
     kernel,
     load,
@@ -54,19 +56,28 @@ class OnlineSgdBackend:
         )
 
     def run_epoch(self) -> np.ndarray:
-        return self.process_points(self.inputs, self.sgd.rate)
+        decay, outputs = self.sgd.decay, []
+        # The shared factor stays above e^−8.
+        size = int(8 / (1 - decay)) if decay < 1 else len(self.inputs)
+        for start in range(0, len(self.inputs), size):
+            points = self.inputs[start : start + size], self.labels[start : start + size]
+            outputs.append(self.process_points(*points, self.sgd.rate))
+            if decay < 1:
+                self.flat *= decay ** len(outputs[-1])
+                flush_small_values(self.flat)
+        return np.vstack(outputs)
 
     def compute_outputs(self, inputs: np.ndarray) -> np.ndarray:
-        return self.process_points(inputs, 0.0)
+        return self.process_points(inputs, self.labels, 0.0)
 
-    def process_points(self, inputs: np.ndarray, rate: float) -> np.ndarray:
+    def process_points(self, inputs: np.ndarray, labels: np.ndarray, rate: float) -> np.ndarray:
         if inputs.shape[1:] != (features := len(self.layers[0]) - 1,):
             raise ValueError(f"inputs {inputs.shape} do not have {features} features")
         outputs = np.empty((len(inputs), self.layers[-1].shape[1]), np.float32)
         inputs = np.ascontiguousarray(inputs, np.float32)
         network = self.flat, self.starts, self.strides, self.bias_rows
-        step = float(rate), LOSSES.index(self.sgd.loss)
-        _process_points(*network, inputs, self.labels, *step, outputs, *self.scratch)
+        step = float(rate), self.sgd.decay if rate else 1.0, LOSSES.index(self.sgd.loss)
+        _process_points(*network, inputs, labels, *step, outputs, *self.scratch)
         return outputs
 
     def get_network(self) -> Network:
@@ -76,17 +87,20 @@ class OnlineSgdBackend:
 
 @kernel
 def _process_points(  # type: ignore[no-untyped-def]
-    flat, starts, strides, bias_rows, inputs, labels, rate, loss, outputs,
+    flat, starts, strides, bias_rows, inputs, labels, rate, decay, loss, outputs,
     units, values, counts, output_buffer, input_buffer,
 ):  # fmt: skip
     """Write each point's outputs to `outputs`, and take its step unless `rate` is 0."""
     last, class_count = len(strides) - 1, outputs.shape[1]
+    next_scale = 1.0
     for point in range(len(inputs)):
+        scale, next_scale = next_scale, next_scale * decay
         counts[0] = _list_nonzero(
             inputs[point], inputs.shape[1], False, bias_rows[0], units[0], values[0]
         )
         for k in range(last + 1):
             _forward(flat, starts[k], strides[k], units[k], values[k], counts[k], output_buffer)
+            _multiply(output_buffer, strides[k], scale)
             if k < last:
                 active_units = units[k + 1], values[k + 1]
                 counts[k + 1] = _list_nonzero(
@@ -102,6 +116,7 @@ def _process_points(  # type: ignore[no-untyped-def]
         if largest < MIN_DELTA:
             continue
         output_delta, input_delta = output_buffer, input_buffer
+        _multiply(output_delta, strides[last], 1 / next_scale)
         for k in range(last, 0, -1):
             for j in range(0, strides[k - 1], LANES):
                 store(input_delta, j, splat(0))
@@ -111,6 +126,7 @@ def _process_points(  # type: ignore[no-untyped-def]
             )  # fmt: skip
             if bias_rows[k]:
                 input_delta[bias_rows[k]] = 0  # No unit lies behind the bias.
+            _multiply(input_delta, strides[k - 1], scale)
             output_delta, input_delta = input_delta, output_delta
         for i in range(counts[0]):
             row, value = units[0, i] * strides[0], splat(values[0, i])
@@ -118,6 +134,12 @@ def _process_points(  # type: ignore[no-untyped-def]
             for j in range(0, strides[0], LANES):
                 prefetch(flat, next_row + j)
                 store(flat, row + j, fma(value, load(output_delta, j), load(flat, row + j)))
+
+
+@kernel
+def _multiply(values, size, factor):  # type: ignore[no-untyped-def]
+    for j in range(0, size if factor != 1 else 0, LANES):
+        store(values, j, fma(splat(factor), load(values, j), splat(0)))
 
 
 @kernel

@@ -69,14 +69,29 @@ class Sgd:
             object.__setattr__(self, "rate", UsualRate(rate))
 
     @property
+    def decay(self) -> float:
+        """The factor by which weight decay multiplies the parameters in each step."""
+        return 1 - float(self.rate) * self.weight_decay
+
+    @property
     def is_plain(self) -> bool:
-        return self.optimizer == "sgd" and not (self.momentum or self.weight_decay)
+        return self.optimizer == "sgd" and not self.momentum and self.decay > 0.5
 
     def compute_violations(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return what each point counts against the stopping rule."""
         if self.loss == "squared":
             return np.square(outputs - np.eye(outputs.shape[1])[labels]).mean(axis=1)
         return ~(compute_margins(outputs, labels) >= self.margin)
+
+    def compute_level(self, outputs: np.ndarray, labels: np.ndarray) -> float:
+        """Return how far training has come, on a scale on which the stopping rule is met at 1."""
+        if self.loss == "squared":
+            return np.log(self.compute_violations(outputs, labels).mean()) / np.log(
+                self.target_loss
+            )
+        return (
+            np.quantile(compute_margins(outputs, labels), max(0, 1 - self.fraction)) / self.margin
+        )
 
     def get_violation_budget(self, m: int) -> float:
         """The stopping rule is met when the violations of m points sum to no more than this."""

@@ -39,6 +39,11 @@ def round_up(size: Any, multiple: int) -> Any:
     return -(-size // multiple) * multiple
 
 
+def flush_small_values(array: np.ndarray) -> None:
+    """Weight decay would take unused weights down to denormals, which are slow."""
+    array[np.abs(array) < 1e-20] = 0
+
+
 def allocate_aligned(size: int) -> np.ndarray:
     """Float32 zeros that start on a cache line, so that no load crosses two."""
     buffer = np.zeros(size + CACHE_LINE, np.float32)

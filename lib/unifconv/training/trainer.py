@@ -1,5 +1,6 @@
 """The training loop that all backends share."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -7,6 +8,9 @@ import numpy as np
 
 from unifconv.training.network import Network, compute_margins
 from unifconv.training.sgd import Sgd
+
+# Before this epoch, the margins have not yet begun their logarithmic growth.
+FIRST_FORECAST_EPOCH = 128
 
 
 class TrainingError(RuntimeError):
@@ -55,6 +59,7 @@ def select_backend(initial: Any, inputs: np.ndarray, labels: np.ndarray, sgd: Sg
 def train(initial: Any, inputs: np.ndarray, labels: np.ndarray, sgd: Sgd) -> TrainingResult:
     """Train a copy of a `Network`, or a torch module in place, on inputs and class indices (m,)."""
     backend = select_backend(initial, inputs, labels, sgd)
+    levels: list[float] = []
     for epoch in range(1, (sgd.passes or sgd.max_passes) + 1):
         outputs = backend.run_epoch()
         if not np.isfinite(outputs).all():
@@ -63,10 +68,21 @@ def train(initial: Any, inputs: np.ndarray, labels: np.ndarray, sgd: Sgd) -> Tra
             sgd.passes is None and is_stopping_rule_met(backend, inputs, labels, outputs, sgd)
         ):
             return TrainingResult(backend, epoch)
+        if sgd.passes is None and epoch.bit_count() == 1:
+            levels.append(sgd.compute_level(outputs, labels))
+            report_forecast(levels, epoch, sgd)
     raise TrainingError(
         f"the stopping rule was not met in max_passes={sgd.max_passes} epochs; lower margin or "
         "fraction, or set passes"
     )
+
+
+def report_forecast(levels: list[float], epoch: int, sgd: Sgd) -> None:
+    """Log it if the gain of the last doubling of the epochs is too small to meet the rule."""
+    gain = np.diff(levels[-2:]).sum() * np.log2(sgd.max_passes / epoch)
+    if epoch >= FIRST_FORECAST_EPOCH and levels[-1] + gain < 1:
+        message = "a run may never meet its stopping rule: it is %.0f%% of the way after %d epochs"
+        logging.getLogger("run_status").info(message, 100 * max(0, levels[-1]), epoch)
 
 
 def is_stopping_rule_met(

@@ -1,6 +1,7 @@
 import gzip
 import hashlib
 import os
+import socket
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -64,6 +65,14 @@ def tiny_mnist(server, monkeypatch):
 def test_download(tmp_path):
     loaded = load_mnist(tmp_path / "é data")
     assert np.array_equal(loaded.test_inputs, load_embedded_digits().test_inputs[:10])
+
+
+@pytest.mark.usefixtures("tiny_mnist")
+def test_next_mirror_is_tried_after_a_timeout(tmp_path, monkeypatch):
+    monkeypatch.setattr(mnist_files, "DOWNLOAD_TIMEOUT_SECONDS", 0.5)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        MNIST.mirrors.insert(0, f"http://127.0.0.1:{silent.getsockname()[1]}/")
+        assert len(load_mnist(tmp_path).train_labels) == 10
 
 
 @pytest.mark.usefixtures("tiny_mnist")

@@ -144,14 +144,20 @@ def download_files(name: str, raw_directory: Path) -> str | None:
     # torchvision sets no timeout, and would wait for minutes on a network that drops packets.
     previous_timeout = socket.getdefaulttimeout()
     socket.setdefaulttimeout(DOWNLOAD_TIMEOUT_SECONDS)
+    failure = "it has no mirror"
     try:
-        raw_directory.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=raw_directory) as temporary_directory:
-            getattr(datasets, name)(temporary_directory, download=True)
-            for file in FILE_NAMES:
-                Path(temporary_directory, name, "raw", file).replace(raw_directory / file)
-    except (OSError, RuntimeError, HTTPException) as error:
-        return " ".join(str(error).split())[:200]
+        # torchvision tries the next mirror only if it cannot connect, and not after a timeout.
+        for mirror in getattr(datasets, name).mirrors:
+            download = type(name, (getattr(datasets, name),), {"mirrors": [mirror]})
+            try:
+                raw_directory.mkdir(parents=True, exist_ok=True)
+                with TemporaryDirectory(dir=raw_directory) as directory:
+                    download(directory, download=True)
+                    for file in FILE_NAMES:
+                        Path(directory, name, "raw", file).replace(raw_directory / file)
+                return None
+            except (OSError, RuntimeError, HTTPException) as error:
+                failure = " ".join(str(error).split())[:200]
     finally:
         socket.setdefaulttimeout(previous_timeout)
-    return None
+    return failure

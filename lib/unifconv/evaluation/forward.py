@@ -117,16 +117,17 @@ def require_deterministic(module: nn.Module, inputs: np.ndarray) -> None:
     """Require that a point's outputs are the same twice, and the same in another batch."""
     batch = inputs[:PROBE_POINT_COUNT]
     part = slice(1, max(3, len(batch) // 8))
-    logits = compute_logits(module, batch)
-    tolerance, first = get_tolerance(logits), logits.double()
-    if (compute_logits(module, batch).double() - first).abs().max() > tolerance:
+    # On the CPU, since Apple's GPU has no float64.
+    first, second = (compute_logits(module, batch).cpu() for _ in range(2))
+    tolerance, first = get_tolerance(first), first.double()
+    if (second - first).abs().max() > tolerance:
         raise ValueError(
             "the module gives different outputs for the same inputs in evaluation mode; pass "
             "training=self.training to functional dropout, and remove other randomness"
         )
     if (
         len(batch) > 2
-        and (compute_logits(module, batch[part]) - first[part]).abs().max() > tolerance
+        and (compute_logits(module, batch[part]).cpu() - first[part]).abs().max() > tolerance
     ):
         raise ValueError(
             "the module's outputs for a point depend on the other points of its batch in "

@@ -37,7 +37,9 @@ def convert_error(error: BaseException) -> Exception:
     return converted
 
 
-def build_crash_error(cause: str) -> RunError:
+def build_crash_error(error: Exception) -> RunError:
+    exit_codes = str(error).partition("exit codes of the workers are")[2]
+    cause = exit_codes.partition("\n")[0].strip() or str(error)
     if "SIGKILL" in cause:
         return RunError(
             f"a worker process was killed, perhaps for lack of memory: {cause}. Run again, with "

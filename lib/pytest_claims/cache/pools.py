@@ -2,13 +2,16 @@
 
 import multiprocessing
 import os
+import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import BrokenExecutor, Future
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from uuid import uuid4
 
+from pytest_claims.cache.errors import UncacheableError, build_crash_error
 from pytest_claims.cache.worker import CallContext, handle_batch, initialize_worker
 from pytest_claims.runs.calls import Batch
 from pytest_claims.runs.values import load_items
@@ -37,7 +40,7 @@ class LocalPool:
     def discard(self, payload: Path) -> None:
         payload.unlink(missing_ok=True)
 
-    def submit(self, payload: Path, context: CallContext, batch: Batch) -> Future[Any]:
+    def submit(self, payload: Path | bytes, context: CallContext, batch: Batch) -> Future[Any]:
         if self.executor is None:
             from joblib.externals.loky import ProcessPoolExecutor
 
@@ -61,6 +64,26 @@ class LocalPool:
         self.payload_directory.cleanup()
 
 
+@cache
+def get_cluster_pool(thread_id: int) -> LocalPool:
+    multiprocessing.current_process().daemon = False  # A daemon may start no process.
+    return LocalPool(1)
+
+
+def handle_on_cluster(payload: bytes, context: CallContext, batch: Batch) -> Any:
+    """Dask's tasks run in a thread of a daemon, so each thread hands its batches to a process."""
+    pool = get_cluster_pool(threading.get_ident())
+    is_used = pool.executor is not None
+    try:
+        result = pool.submit(payload, context, batch).result()
+    except BrokenExecutor as error:
+        result = build_crash_error(error)
+    if isinstance(result, Exception):
+        pool.stop()
+    should_retry = is_used and isinstance(result, UncacheableError)
+    return handle_on_cluster(payload, context, batch) if should_retry else result
+
+
 class DaskPool:
     def __init__(self, address: str) -> None:
         try:
@@ -82,7 +105,8 @@ class DaskPool:
     def prepare(self, *, is_serial: bool) -> int:
         workers = self.serial_workers if is_serial and self.serial_workers else None
         self.executor = self.client.get_executor(pure=False, workers=workers)
-        return 1 if is_serial else max(1, sum(self.client.nthreads().values()))
+        thread_count = sum(self.client.nthreads().values())
+        return min(1, thread_count) if is_serial else thread_count
 
     def upload(self, payload: bytes) -> Any:
         return self.client.scatter(payload, hash=False) if len(payload) > 2**20 else payload
@@ -93,10 +117,10 @@ class DaskPool:
     def submit(self, payload: Any, context: CallContext, batch: Batch) -> Future[Any]:
         # The cluster cannot read this machine's cache.
         batch = batch._replace(inputs=[load_items(run) for run in batch.inputs])
-        return self.executor.submit(handle_batch, payload, context, batch)
+        return self.executor.submit(handle_on_cluster, payload, context, batch)
 
     def stop(self) -> None:
-        """A cluster's workers are not restarted."""
+        """`handle_on_cluster` restarts a process after an error."""
 
     def close(self) -> None:
         self.client.close()

@@ -6,7 +6,7 @@ import platform
 import sys
 import time
 from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, wait
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from pytest_claims.cache.serialization import serialize_call
 from pytest_claims.cache.storage import Cache
 from pytest_claims.cache.worker import CallContext
 from pytest_claims.runs.calls import Job
+from pytest_claims.runs.errors import RunError
 from pytest_claims.runs.progress import Progress
 from pytest_claims.state import origins
 from pytest_claims.state.hashing import hash_parts
@@ -99,8 +100,10 @@ class CachedRequest:
             UncacheableError: A worker cannot compute what the caller would.
         """
         __tracebackhide__ = True
-        self.pool = pool
-        worker_count = pool.prepare(is_serial=is_serial)
+        self.pool, self.status_file = pool, progress.status_file
+        if not (worker_count := pool.prepare(is_serial=is_serial)):
+            progress.print_message("waiting for a worker to join the Dask cluster")
+            worker_count = 1
         self.scheduler = scheduler = Scheduler(self.jobs, worker_count)
         # One batch waits in the queue, so that no worker is idle while the caller saves a result.
         max_running = 1 if is_serial else worker_count + 1
@@ -117,8 +120,9 @@ class CachedRequest:
                     self.save_result(*running.pop(future), future.result())
         except BrokenExecutor as error:
             pool.stop()
-            exit_codes = str(error).partition("exit codes of the workers are")[2]
-            raise build_crash_error(exit_codes.partition("\n")[0].strip() or str(error)) from None
+            raise build_crash_error(error) from None
+        except CancelledError:
+            raise RunError("the connection to the Dask scheduler was lost") from None
         finally:
             if running:
                 pool.stop()
@@ -150,6 +154,7 @@ class CachedRequest:
                 working_directory=os.getcwd(),
                 import_paths=sys.path[:],
                 torch_settings=self.torch_settings,
+                status_file=self.status_file,
                 request_time=self.request_time,
             )
             self.started_jobs[job] = StartedJob(stack.pop_all(), payload, context)

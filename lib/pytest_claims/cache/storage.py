@@ -118,11 +118,14 @@ class Cache:
     def try_lock(self, key: str) -> FileLock | None:
         """Return None while another session is computing draws under `key`."""
         lock = FileLock(self.directory / f"{key}.lock", blocking=False)
-        with suppress(OSError):  # A cache that cannot be written costs time, but no result.
+        # A cache that cannot be written or locked costs time, but no result.
+        with suppress(OSError, NotImplementedError):
             try:
                 lock.acquire()
             except Timeout:
-                return None
+                # Without `flock`, even a lock that no process knows seems to be taken.
+                with FileLock(self.directory / f"{os.getpid():032x}.lock", blocking=False):
+                    return None
             (self.directory / f"{key}.pid").write_text(str(os.getpid()))
         return lock
 

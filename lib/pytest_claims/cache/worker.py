@@ -1,4 +1,4 @@
-"""Executes a batch of a cacheable call in a clean process, local or on a Dask cluster."""
+"""Executes a batch of a cacheable call in a clean process, on this machine or on a cluster."""
 
 import multiprocessing
 import os
@@ -21,6 +21,7 @@ from pytest_claims.cache.modules import provide_test_modules, record_module_use
 from pytest_claims.cache.serialization import deserialize_call
 from pytest_claims.runs.calls import Batch, Draw, Job
 from pytest_claims.runs.loop import DrawLoop
+from pytest_claims.runs.progress import forward_status
 from pytest_claims.state import settings
 from pytest_claims.state.files import CLOCK_TICK_SECONDS
 
@@ -33,6 +34,7 @@ class CallContext(NamedTuple):
     torch_settings: dict[str, Any]
     working_directory: str
     import_paths: list[str]
+    status_file: Path
     request_time: float
 
 
@@ -50,8 +52,6 @@ class LoadedCall:
 class WorkerState:
     """`input_digests` holds what this process may have read into memory, by path or module."""
 
-    # The working directory, the environment and the generators belong to the whole process.
-    lock: threading.Lock = field(default_factory=threading.Lock)
     input_digests: dict[str, object] = field(default_factory=dict)
     loaded: LoadedCall | None = None
 
@@ -128,6 +128,7 @@ def load_call(payload: bytes | Path, context: CallContext) -> LoadedCall:
 def execute_batch(loaded: LoadedCall, batch: Batch) -> list[Draw]:
     context, job = loaded.context, Job(loaded.call, batch)
     with (
+        forward_status(context.status_file),
         record_module_use(context.inputs.modules, loaded.used_modules),
         provide_test_modules(loaded.call.reach.test_variables),
         guard_inputs(context.inputs, context.request_time),
@@ -144,14 +145,13 @@ def execute_batch(loaded: LoadedCall, batch: Batch) -> list[Draw]:
 def handle_batch(
     payload: bytes | Path, context: CallContext, batch: Batch
 ) -> list[Draw] | Exception:
-    with _state.lock:
-        loaded, _state.loaded = _state.loaded, None
-        try:
-            if loaded is None or loaded.context != context:
-                loaded = None  # Its arguments may be large.
-                loaded = load_call(payload, context)
-            draws = execute_batch(loaded, batch)
-        except BaseException as error:  # pytest.skip() in a run is no `Exception`.
-            return convert_error(error)
-        _state.loaded = loaded
-        return draws
+    loaded, _state.loaded = _state.loaded, None
+    try:
+        if loaded is None or loaded.context != context:
+            loaded = None  # Its arguments may be large.
+            loaded = load_call(payload, context)
+        draws = execute_batch(loaded, batch)
+    except BaseException as error:  # pytest.skip() in a run is no `Exception`.
+        return convert_error(error)
+    _state.loaded = loaded
+    return draws

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from pytest_claims.cache.declarations import may_be_cacheable
 from pytest_claims.runs.calls import Call, Job
 from pytest_claims.runs.loop import DrawLoop, take_snapshots
-from pytest_claims.runs.progress import Progress
+from pytest_claims.runs.progress import Progress, forward_status
 from pytest_claims.runs.values import decode
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ class Executor:
             self.caching.execute(declared_jobs, progress, is_serial=is_serial)
         if remaining_jobs := [job for job in jobs if job.list_missing()]:
             self.suggest_declaration(remaining_jobs, progress)
-            with progress.track(remaining_jobs):
+            with progress.track(remaining_jobs), forward_status(progress.status_file):
                 DrawLoop(allow_modified).execute(remaining_jobs)
             for job in remaining_jobs:
                 job.is_storable, job.call.snapshot = False, None

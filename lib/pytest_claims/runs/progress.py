@@ -1,10 +1,15 @@
 """The progress of a claim's draws: a bar on a terminal, and plain lines anywhere else."""
 
+import logging
+import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from tempfile import gettempdir
 from typing import Any, TextIO
+from uuid import uuid4
 
 from pytest_claims.runs.calls import Job
 
@@ -12,6 +17,20 @@ BAR_FORMAT = "{desc} {percentage:3.0f}%|{bar}| {unit}"
 BAR_INTERVAL_SECONDS = 1.0
 LINE_INTERVAL_SECONDS = 10.0
 SLOW_REQUEST_SECONDS = 30.0
+
+
+@contextmanager
+def forward_status(file: Path) -> Iterator[None]:
+    """Write what runs log to the logger `run_status` into the file that the progress line reads."""
+    logger = logging.getLogger("run_status")
+    logger.setLevel(logging.INFO)
+    name = file if file.parent.is_dir() else os.devnull  # A cluster's machine may lack it.
+    with closing(logging.FileHandler(name, "w", "utf-8", delay=True)) as handler:
+        logger.addHandler(handler)
+        try:
+            yield
+        finally:
+            logger.removeHandler(handler)
 
 
 class Progress:
@@ -25,6 +44,7 @@ class Progress:
         self.start_time = self.print_time = time.monotonic()
         self.jobs: Sequence[Job] = ()
         self.bar: Any = None
+        self.status_file = Path(gettempdir(), f"claims-{uuid4().hex}.log")
         # Printed once, if the current request is estimated to be slow.
         self.slow_request_hint = ""
 
@@ -49,6 +69,8 @@ class Progress:
         finally:
             finished.set()
             thread.join()
+            with suppress(OSError):
+                self.status_file.unlink()
             self.earlier_draw_count += sum(len(job.draws) for job in jobs)
             self.jobs, self.slow_request_hint = (), ""
             if self.bar is not None:
@@ -90,6 +112,8 @@ class Progress:
         status = f"{done:,}/{requested:,} runs after {tqdm.format_interval(elapsed)}"
         if self.estimated_seconds > elapsed:
             status += f", {tqdm.format_interval(self.estimated_seconds - elapsed)} left"
+        with suppress(OSError, IndexError):
+            status += f"; {self.status_file.read_text('utf-8', 'replace').splitlines()[-1]}"
         if not self.stream.isatty():
             print(f"\n{self.label}: {status}", end=" ", file=self.stream, flush=True)
             return

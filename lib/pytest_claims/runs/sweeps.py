@@ -45,7 +45,9 @@ def to_axis_value(value: Any) -> Any:
     if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
         return tuple(map(to_axis_value, value))
     if not isinstance(value, Hashable):
-        raise TypeError(f"an axis holds {value!r:.80}, which is not hashable; use a tuple or a name")
+        raise TypeError(
+            f"an axis holds {value!r:.80}, which is not hashable; use a tuple or a name"
+        )
     return value.item() if isinstance(value, np.generic) else value
 
 

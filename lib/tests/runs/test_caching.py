@@ -1,18 +1,23 @@
 """A declared call is computed once, and never served from the cache after its inputs change."""
 
+import errno
 import importlib
+import multiprocessing
 import os
 import pickle
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
 import textwrap
 import threading
 import time
+import warnings
 from dataclasses import dataclass, make_dataclass, replace
 from enum import Enum
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -468,7 +473,7 @@ class Accelerated:
     def run(self, rng):
         start_time = time.time()
         time.sleep(0.1)
-        return [os.getpid(), start_time, time.time()]
+        return [os.getppid(), start_time, time.time()]
 
 
 def test_dask_gives_same_numbers_and_serializes_device_runs(claims):
@@ -492,3 +497,45 @@ def test_dask_gives_same_numbers_and_serializes_device_runs(claims):
             runs = np.array(sorted(map(list, session.sweep(Sweep(Accelerated(), 1, 4)).at(1))))
         assert set(runs[:, 0]) == {client.run(os.getpid)[worker]}
         assert (runs[1:, 1] >= runs[:-1, 2]).all()
+
+
+def test_dask_runs_may_do_what_local_ones_may_and_its_faults_are_named(tmp_path):
+    distributed = pytest.importorskip("distributed", reason="install the extra `dask`")
+
+    @cacheable
+    def train(rng):
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        with multiprocessing.Pool(1) as pool:
+            return pool.apply(abs, [-1])
+
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with distributed.LocalCluster(n_workers=0, **settings) as cluster, Session(cache=tmp_path) as s:
+        s.executor.options = replace(s.executor.options, dask_address=cluster.scheduler_address)
+        threading.Timer(1, cluster.scale, [1]).start()
+        assert s.runs.once(train) == 1
+        assert "waiting for a worker" in s.executor.printed_messages.pop()
+        with pytest.raises(RunError, match=r"crashed.*EXIT\(3\)"):
+            s.runs.once(cacheable(lambda rng: os._exit(3)))
+        assert s.runs.once(train, group=2) == 1
+        threading.Timer(1, cluster.sync, [cluster.scheduler.close]).start()
+        with pytest.raises(RunError, match="scheduler was lost"):
+            s.runs.once(cacheable(lambda rng: time.sleep(20) or 1))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs flock")
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
+def test_cache_works_without_flock(code, session, monkeypatch):
+    monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(code, "no flock")))
+    with warnings.catch_warnings(action="ignore"):
+        assert is_cached(session, cacheable(lambda code, rng: time.time()), code)
+
+
+def test_standard_library_behind_a_symbolic_link_is_no_local_code(tmp_path):
+    program = f"""if True:
+        import json, os, sys
+        os.symlink(sys.base_prefix, link := {str(tmp_path / "prefix")!r})
+        sys.base_prefix = sys.base_exec_prefix = link
+        from pytest_claims.state.origins import is_local
+        assert not is_local("json")
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -132,6 +132,21 @@ def test_progress_is_printed_during_long_run(project):
     assert project.run().count("t.long: 0/1 runs") >= 2
 
 
+@pytest.mark.parametrize("wrapper", ["{}", "lambda rng: ({})(rng)"], ids=["worker", "loop"])
+def test_progress_says_when_the_stopping_rule_is_out_of_reach(wrapper, project):
+    function = wrapper.format("changed(SETUP, weight_decay=0.01, max_passes=4000).gap")
+    project.write(f"""
+        from pytest_claims.runs import progress
+        from unifconv.spheres import Spheres
+        progress.LINE_INTERVAL_SECONDS = 0.1
+        SETUP = Spheres(m=256, dimension=20, width=64, fresh=10)
+
+        @claim("t.decay", "")
+        def test_decay(runs, verify): runs.once({function})
+    """)
+    assert "may never meet its stopping rule" in project.run(code=1)
+
+
 def test_worker_ends_with_caller_that_is_not_its_parent():
     """As on Windows, the worker's parent id stays the same."""
     caller = subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE)

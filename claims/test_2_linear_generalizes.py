@@ -23,7 +23,7 @@ from pytest_claims import (
 from unifconv.linear import compute_margins, solve_min_norm_interpolant
 from unifconv.problems.base import compute_margin_loss
 from unifconv.problems.search import find_min_dimension
-from unifconv_fixtures.checks import DEFAULT_DRAW_COUNT, measure_mean_rate, measure_minimum
+from unifconv_fixtures.checks import DEFAULT_DRAW_COUNT, measure_minimum
 from unifconv_fixtures.controls import (
     ReusedNoise,
     SlowlyShrinkingNoise,
@@ -155,7 +155,7 @@ def test_fresh_output(small_linear, runs, verify):
     standard = (fresh.margins - 4) / np.sqrt(predicted)[:, None]
     # A uniform or a Laplace law of the same variance misses one of these by 0.02 or more.
     for z in (-2, -1, 0, 1, 2):
-        fraction = measure_mean_rate(np.mean(standard <= z, axis=1))
+        fraction = mean(np.mean(standard <= z, axis=1))
         verify(f"Pr[standardized margin ≤ {z}]", fraction, near(ndtr(z), 0.0125))
 
 

@@ -24,7 +24,6 @@ from unifconv.problems.base import Gap, compute_margin_loss
 from unifconv_fixtures.checks import (
     DEFAULT_DRAW_COUNT,
     measure_maximum,
-    measure_mean_rate,
     verify_same_law,
 )
 from unifconv_fixtures.controls import DROP_W2, NoMirror, ShiftedNoise
@@ -89,7 +88,7 @@ def test_mirror_dimension(small_linear, runs, verify):
             sample_count = 100 if delta == 0.25 else 250
             rates = runs.draws(DEFAULT_DRAW_COUNT, count_mirror_failures, problem, sample_count)
             name = f"Pr[error 1 on S′] at {factor} × the formula, m = {m:,}, δ = {delta}: {method}"
-            verify(name, measure_mean_rate(rates), expected)
+            verify(name, mean(rates), expected)
 
 
 @claim(

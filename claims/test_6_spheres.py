@@ -34,7 +34,6 @@ from unifconv.spheres import Spheres
 from unifconv.training.network import compute_margins
 from unifconv_fixtures.checks import (
     measure_maximum,
-    measure_mean_rate,
     measure_minimum,
     verify_same_law,
 )
@@ -358,5 +357,7 @@ stopped_early = experiment(
 )
 def test_early_stopping(stopped_early, runs, verify):
     gaps = runs.draws(8, stopped_early.gap)
-    verify("mean error on S′", measure_mean_rate(gaps.mirror_error, assume="normal"), at_most(0.5))
-    verify("mean test error", measure_mean_rate(gaps.risk, assume="normal"), at_most(0.4))
+    verify(
+        "mean error on S′", mean(gaps.mirror_error, assume="normal", within=(0, 1)), at_most(0.5)
+    )
+    verify("mean test error", mean(gaps.risk, assume="normal", within=(0, 1)), at_most(0.4))

@@ -32,7 +32,6 @@ from unifconv.spheres import Spheres
 from unifconv_fixtures.checks import (
     DEFAULT_DRAW_COUNT,
     measure_maximum,
-    measure_mean_rate,
     measure_minimum,
 )
 
@@ -60,7 +59,7 @@ def test_surrogate(linear_without_noise_term, runs, verify):
     differs, risks = runs.draws(DEFAULT_DRAW_COUNT, compare_classifiers)
     gaps, disagreement = (
         runs.draws(16, linear_without_noise_term.gap),
-        measure_mean_rate(differs.mean(axis=1)),
+        mean(differs.mean(axis=1)),
     )
     verify("what the mirror certifies of the surrogate", certificate(gaps), at_most(0.01))
     # Twice the risk of h_S.

@@ -76,14 +76,11 @@ def format_cells(table: TableRecord) -> list[list[str]]:
 
 def format_caption(result: ResultRecord, table: TableRecord) -> str:
     details = []
-    if any(interval for row in table["intervals"] for interval in row):
+    if any(ends and ends[0] != ends[1] for row in table["intervals"] for ends in row):
         details.append(f"Brackets hold {format_level(result)} confidence intervals")
-    if run_count := result["runs"]["used"]:
-        details.append(f"{run_count:,} runs")
-    elif table["draws"]:
-        details.append(
-            f"n = {' to '.join(map(str, sorted({table['draws'][0], table['draws'][-1]})))}"
-        )
+    # The claim may have made other runs than those behind this table.
+    if counts := sorted({*table["draws"][:1], *table["draws"][-1:]}):
+        details.append(" to ".join(map("{:,}".format, counts)) + " draws for each measurement")
     if table["assumptions"]:
         details.append(f"assumes {' and '.join(table['assumptions'])}")
     if result["reduced"]:

@@ -13,6 +13,7 @@ from pytest_claims.stats.bounded import measure_bounded_mean
 from pytest_claims.stats.measurements import (
     EQUAL_VARIANCES,
     INDEPENDENT_POINTS,
+    LIMITED_SKEWNESS,
     NORMAL,
     Assume,
     Interval,
@@ -71,31 +72,24 @@ def mean(draws: ArrayLike, *, assume: Assume = (), within: Interval | None = Non
     Args:
         draws: One number for each independent draw.
         assume: "normal", "independent points", or both.
-        within: Limits that no draw can exceed. Draws that are too few or all equal then still give
-            an interval, which is valid for any distribution.
+        within: Limits that no draw can exceed. The interval is then valid for any distribution,
+            unless the claim assumes normal noise.
     """
-    measurement = contrast([draws], [1.0], assume=assume)
-    sample = to_sample(draws)
+    measurement, sample = contrast([draws], [1.0], assume=assume), to_sample(draws)
     if within is None or sample.ndim != 1 or len(sample) < 2 or np.isnan(sample).any():
         return measurement
     if sample.min() < within[0] or sample.max() > within[1]:
         return create_invalid_measurement(
             f"the draws range from {sample.min()} to {sample.max()}, not within={within}"
         )
+    if NORMAL in measurement.assumptions:
+        return replace(
+            measurement, interval=lambda a: tuple(np.clip(measurement.interval(a), *within))
+        )
     bounded = measure_bounded_mean(sample, *within)
-    if not measurement.draws:
-        return bounded
-
-    def compute_interval(alpha: float, factor: float) -> Interval:
-        # Whether Student's interval is bounded depends on the number of draws, not on their values.
-        low, high = measurement.project_interval(alpha, factor)
-        if np.isinf(high):
-            return bounded.project_interval(alpha, factor)
-        return max(low, within[0]), min(high, within[1])
-
-    return replace(
-        measurement, interval=partial(compute_interval, factor=1), projection=compute_interval
-    )
+    if INDEPENDENT_POINTS in parse_assumptions(assume, NORMAL, EQUAL_VARIANCES, INDEPENDENT_POINTS):
+        return replace(bounded, assumptions=(INDEPENDENT_POINTS,), samples=())
+    return bounded
 
 
 def contrast(
@@ -140,7 +134,7 @@ def contrast(
         estimate,
         int(counts.sum()),
         partial(compute_interval, factor=1),
-        assumptions=assumptions,
+        assumptions=assumptions if NORMAL in assumptions else (*assumptions, LIMITED_SKEWNESS),
         projection=compute_interval,
         advice=TOO_FEW_DRAWS,
         samples=() if INDEPENDENT_POINTS in assumptions else tuple(samples),

@@ -6,7 +6,7 @@ so that no `try` in a claim can hide it.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
 
@@ -16,6 +16,8 @@ UNBOUNDED = -np.inf, np.inf
 NORMAL = "normal noise"
 EQUAL_VARIANCES = "equal variances"
 INDEPENDENT_POINTS = "independent points"
+# What a mean assumes if the claim states nothing.
+LIMITED_SKEWNESS = "skewness up to 1"
 
 
 @runtime_checkable
@@ -75,7 +77,9 @@ def to_measurement(evidence: SupportsInterval) -> Measurement:
             "mean(), proportion(), quantile() or exponent()"
         )
     names = [field.name for field in fields(Measurement) if hasattr(evidence, field.name)]
-    return Measurement(**{name: getattr(evidence, name) for name in names})
+    # Without `samples`, it is taken to come from the points of one run.
+    values = {"samples": (np.empty(0),)} | {name: getattr(evidence, name) for name in names}
+    return Measurement(**cast(Any, values))
 
 
 def create_invalid_measurement(reason: str) -> Measurement:
@@ -101,7 +105,7 @@ def exact(value: float, draws: int = 1, witness: str | None = None) -> Measureme
 def parse_assumptions(assume: Assume, *allowed: str) -> tuple[str, ...]:
     """Return the assumptions in the order of `allowed`. "normal" is short for "normal noise"."""
     words = [word.strip() for word in (assume.split(",") if isinstance(assume, str) else assume)]
-    given = {NORMAL if word == "normal" else word for word in words if word}
+    given = {NORMAL if word == "normal" else word for word in words} - {"", LIMITED_SKEWNESS}
     if unknown := given - {*allowed}:
         raise ValueError(f"assume= takes {' or '.join(map(repr, allowed))}, not {unknown.pop()!r}")
     if EQUAL_VARIANCES in given:  # Pooling the variances relies on normal noise too.

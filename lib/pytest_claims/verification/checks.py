@@ -47,8 +47,10 @@ class Check:
         """Whether the true value may well be a boundary, so that no number of draws decides."""
         if self.verdict != Verdict.INCONCLUSIVE or not all(map(isfinite, self.interval)):
             return False
-        interval = self.measurement.interval(max(self.alpha, BOUNDARY_ALPHA))
-        return Verdict.from_interval(interval, self.expected) == Verdict.INCONCLUSIVE
+        # From a large sample's interval, since a small one's may be wide for other reasons.
+        ends = self.measurement.project_interval(max(self.alpha, BOUNDARY_ALPHA), 100)
+        low, high = (10 * end - 9 * self.measurement.estimate for end in ends)
+        return Verdict.from_interval((low, high), self.expected) == Verdict.INCONCLUSIVE
 
     def estimate_draws_needed(self) -> int | None:
         """Return about how many draws would decide the check, if they resembled these."""

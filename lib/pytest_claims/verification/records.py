@@ -33,7 +33,7 @@ def to_json_value(value: Any) -> Any:
 
 def record_check(check: Check) -> CheckRecord:
     measurement, describes, advice = check.measurement, None, None
-    if check.is_exact and measurement.draws > 1 and not measurement.samples:
+    if check.is_exact and measurement.draws > 1 and not any(map(len, measurement.samples)):
         describes = "these cases" if measurement.witness else "these runs"
     if check.is_unbounded:
         advice = measurement.advice

@@ -1,10 +1,12 @@
 """A claim's checks, and the verdict that they add up to."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 from math import inf, isfinite
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from pytest_claims.defaults import ERROR_RATE
@@ -108,7 +110,13 @@ class Verify:
                 raise ValueError(f"the evidence is not finite: {measured.estimate} [{low}, {high}]")
             if measurement.draws < 1:
                 raise ValueError("the sample is empty")
-            self.validate_measurement(measurement)
+            # An interval that does not show its values still counts `draws` independent ones.
+            is_stated = INDEPENDENT_POINTS in measurement.assumptions
+            is_opaque = low < high and not (measurement.samples or is_stated)
+            samples = (np.broadcast_to(np.nan, measurement.draws),)
+            self.validate_measurement(
+                replace(measurement, samples=samples) if is_opaque else measurement
+            )
         except Exception as error:
             self.error = f"{name}: {error}"
             raise

@@ -81,6 +81,12 @@ def draw_collapsing_runs(rng):
     return lambda effort: proportion(hits[: 16 * effort], 1000)
 
 
+def draw_collapsing_accuracies(rng):
+    size = 40 * MAX_EFFORT
+    values = np.where(rng.random(size) < 0.05, 0.1, rng.normal(0.95, 0.005, size))
+    return lambda effort: mean(values[: 40 * effort], within=(0, 1))
+
+
 def build_certificate_design(count, delta, fresh, *, squared=False):
     def draw_trial(rng):
         risks = rng.beta(2, 20, count * MAX_EFFORT)
@@ -129,6 +135,7 @@ DESIGNS = {
     "proportion 0.99 of 1,200": build_proportion_design(0.99, 1200),
     "proportion 0.5 of 96,000": build_proportion_design(0.5, 96_000),
     "proportion over 16 runs, of which 5% collapse": (draw_collapsing_runs, 0.9655),
+    "mean within limits, of 40 runs of which 5% collapse": (draw_collapsing_accuracies, 0.9075),
     "certificate of 32": build_certificate_design(32, 0.25, 0),
     "certificate of 6, counted risks": build_certificate_design(6, 0.04, 20_000),
     "certificate of 32, counted squared loss": build_certificate_design(32, 0.25, 50, squared=True),

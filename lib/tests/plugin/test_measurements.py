@@ -115,6 +115,22 @@ def test_bounded_mean_against_betting_equation():
         assert np.prod(1 - bets + bets * ratios, axis=1).mean() == pytest.approx(200)
 
 
+def test_bounded_mean_allows_for_failures_that_did_not_occur(rng):
+    # If 5% of the runs ended at 0.1, the mean would be 0.91, and 13% of such samples show none.
+    accuracies = rng.normal(0.953, 0.005, 40)
+    measurement = mean(accuracies, within=(0, 1))
+    assert (measurement.interval(0.001)[0] < 0.91, measurement.assumptions) == (True, ())
+    assert mean(accuracies, within=(0, 1), assume="normal").interval(0.001)[0] > 0.94
+    points = mean(accuracies, within=(0, 1), assume="independent points")
+    assert (points.assumptions, points.samples) == (("independent points",), ())
+
+
+def test_default_assumption_is_reported(rng):
+    fit = slope({x: rng.random(30) for x in range(3)})
+    for measurement in (mean(rng.random(30)), fit, fit.steps()[0, 1]):
+        assert measurement.assumptions == ("skewness up to 1",)
+
+
 def test_equal_draws_are_not_exact():
     assert mean([0, 1, 1], assume="normal", within=(0, 1)).interval(0.001) == (0, 1)
     low, high = mean([1, 1, 1], assume="normal", within=(0, 1)).interval(0.001)

@@ -8,7 +8,7 @@ import pytest
 import torch
 from numpy.random import seed as imported_numpy_seed
 
-from pytest_claims import Run, between, contrast, exact, mean, proportion, quantile
+from pytest_claims import Measurement, Run, between, contrast, exact, mean, proportion, quantile
 
 MODULE_RNG = np.random.default_rng(3)
 SAVED_STATE = np.random.RandomState(0).get_state()
@@ -83,6 +83,7 @@ REFUSED = {
     "8 blocks": lambda runs: [runs.draws(200, flip_coin), mean(runs.draws(8, draw_points).ravel())][
         1
     ],
+    "has only 3 ": lambda runs: Measurement(runs.draws(3, flip_coin).mean(), 99, lambda a: (0, 1)),
     "listed twice": lambda runs: runs.compute([Run(flip_coin)] * 2),
     "group=": lambda runs: contrast(
         [runs.draws(n, np.random.Generator.random) for n in (8, 9)], [1, -1]
@@ -132,7 +133,7 @@ def test_allowed_fixed_seed_is_reported_as_assumption(project):
             verify("mean", mean(values), near(0.5, 1))
     """)
     project.run()
-    assert project.results["t.fixed"]["assumptions"] == ["a fixed seed"]
+    assert project.results["t.fixed"]["assumptions"] == ["skewness up to 1", "a fixed seed"]
 
 
 def test_examples_do_not_depend_on_local_constants(session, tmp_path, monkeypatch):

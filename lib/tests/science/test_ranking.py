@@ -1,13 +1,16 @@
 """The ranking scores against values worked by hand, and the calibration of their intervals."""
 
 import os
+from dataclasses import dataclass
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from pytest_claims import Verify, at_least, at_most
+from pytest_claims import Grid, Verify, at_least, at_most
+from unifconv_fixtures.bounds.blocks import divide_into_blocks
 from unifconv_fixtures.bounds.scores import PairErrors, measure_max_sign_error
 from unifconv_fixtures.checks import rank_measures
 
@@ -147,22 +150,110 @@ def compute_true_scores(noise):
     }
 
 
-@pytest.mark.parametrize(("replicate_count", "assume"), [(8, "normal"), (8, ()), (30, ())])
-def test_calibration_through_verify(replicate_count, assume, rng):
+def drop_rows(table, is_kept):
+    return {name: column[is_kept] for name, column in table.items()}
+
+
+def test_every_row_of_an_unbalanced_grid_counts():
+    # Where the first configuration has no runs left, the others are ranked in reverse.
+    gap = GAP[..., :1] + np.arange(40) / 10**4
+    table = build_table(np.where(np.arange(40) < 8, gap, 1 - gap), gap)
+    is_kept = (table["seed"] < 8) | (table["test_error"] < 0.6)
+    scores = score(drop_rows(table, is_kept))
+    assert scores.kendall_tau.draws == 8
+    assert scores.sign_error.estimate > 0.4
+    assert scores.kendall_tau.estimate < 0
+
+
+def test_blocks_hold_each_row_and_keep_seeds_together(rng):
+    m, seeds = np.repeat(np.arange(300), 10), np.tile(np.arange(10), 300)
+    is_kept = (rng.random(3000) > 0.03) & ((m > 0) | (seeds == 0))
+    seeds = seeds[is_kept]
+    rows, is_sparse = divide_into_blocks(SimpleNamespace(axes={"m": m[is_kept]}, seeds=seeds))
+    assert (len(np.unique(rows)), rows.shape[1], is_sparse[0]) == (len(seeds), 8, True)
+    assert np.mean(seeds[rows] % 8 == np.arange(8)[:, None]) > 0.95
+    blocks = [set(rows[~is_sparse, index].ravel()) for index in range(8)]
+    assert sum(map(len, blocks)) == len(set.union(*blocks))
+
+
+def test_configuration_with_one_run_widens_the_interval_by_its_share_of_the_pairs(rng):
+    m = np.r_[1, np.repeat(np.arange(2, 201), 6)]
+    table = {"m": m, "test_error": m / 300, "c": m + rng.normal(0, 1, len(m))}
+    scores = rank_measures(Verify(), table, "c", assume="normal")["c"]
+    for measurement, expected in ((scores.kendall_tau, 0.02), (scores.granulated_tau, 0.02)):
+        assert measurement.estimate - measurement.interval(0.999)[0] == pytest.approx(
+            expected, 0.01
+        )
+    assert scores.sign_error.interval(0.999)[1] - scores.sign_error.estimate == pytest.approx(
+        0.01, 0.01
+    )
+
+
+def test_one_run_for_each_configuration_gives_scores_without_intervals():
+    scores = score(build_table(MEASURE[..., :1], GAP[..., :1]), verify := Verify())
+    verify("τ", scores.kendall_tau, at_least(0))
+    assert (verify.checks[0]["interval"], verify.checks[0]["describes"]) == (
+        [pytest.approx(1 / 3)] * 2,
+        "these runs",
+    )
+    assert (scores.sign_error.estimate, scores.max_sign_error.estimate) == (pytest.approx(1 / 3), 1)
+
+
+def test_table_with_one_sample_size_needs_no_m():
+    table = build_table(MEASURE, GAP)
+    table = drop_rows(table, table.pop("m") == 2)
+    assert score(table).kendall_tau.estimate == 1
+
+
+@dataclass(frozen=True)
+class FixedTraining:
+    m: int = 1
+
+    def run(self, rng):
+        return {"test_error": 1 / self.m, "train_error": 0, "c": self.m % 7 / 9}
+
+
+@pytest.mark.parametrize("size_count", [3, 30])
+@pytest.mark.parametrize("name", ["sign_error", "max_sign_error", "granulated_tau", "kendall_tau"])
+def test_copied_replicates_are_refused_by_every_score(name, size_count, session):
+    result = session.sweep(Grid(FixedTraining(), {"m": range(1, size_count + 1)}, 26))
+    verify = result.runs.verify
+    with pytest.raises(ValueError, match="ignores its seed"):
+        verify(name, getattr(rank_measures(verify, result, "c")["c"], name), at_most(1))
+
+
+MISSING = {
+    "none": lambda table, rng: table["seed"] >= 0,
+    "a tenth": lambda table, rng: (rng.random(len(table["m"])) > 0.1) | (table["seed"] < 2),
+    "most of one configuration": lambda table, rng: (
+        (table["seed"] < 4) | (table["test_error"] < 0.6)
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("replicate_count", "assume", "missing"),
+    [
+        *((count, assume, "none") for count, assume in [(8, "normal"), (8, ()), (30, ())]),
+        (10, "normal", "a tenth"),
+        (30, (), "a tenth"),
+        (20, "normal", "most of one configuration"),
+    ],
+)
+def test_calibration_through_verify(replicate_count, assume, missing, rng):
     trial_count = int(os.environ.get("CALIBRATION_TRIALS", 0))
     trial_count, error_rate = (trial_count, 0.001) if trial_count else (60, 0.1)
     truths = compute_true_scores(noise=1.5)
     wrong_counts = dict.fromkeys(truths, 0)
     for trial in range(trial_count):
         shape = 3, 2, replicate_count
-        measure, gap = (
-            MEASURE[..., :1] + rng.normal(0, 1.5, shape),
-            GAP[..., :1] + rng.random(shape) / 20,
+        table = build_table(
+            MEASURE[..., :1] + rng.normal(0, 1.5, shape), GAP[..., :1] + rng.random(shape) / 20
         )
-        scores = score(build_table(measure, gap), assume=assume)
+        scores = score(drop_rows(table, MISSING[missing](table, rng)), assume=assume)
         for name, truth in truths.items():
             verify = Verify(error_rate, allows_more_draws=False)
             verify(name, getattr(scores, name), at_least(truth) if trial % 2 else at_most(truth))
             wrong_counts[name] += verify.get_verdict() != "inconclusive"
-    print(f"\n{replicate_count} replicates, {assume}: {wrong_counts} of {trial_count}")
+    print(f"\n{replicate_count} replicates, {assume}, {missing}: {wrong_counts} of {trial_count}")
     assert max(wrong_counts.values()) <= stats.binom.ppf(0.999, trial_count, error_rate)

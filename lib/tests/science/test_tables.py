@@ -1,11 +1,13 @@
-from types import SimpleNamespace
+from io import StringIO
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from pytest_claims import Verify
+from unifconv import measures
 from unifconv_fixtures.bounds.requirements import estimate_min_slack, measure_contrast
+from unifconv_fixtures.bounds.run_table import RunTable
 from unifconv_fixtures.checks import compare_bounds, verify_bound
 
 
@@ -27,8 +29,8 @@ def judge_table(table, error_rate=0.001, **settings):
     [
         ("test_error / 1000", "generalization gap"),
         ("0 * m", "generalization gap"),
-        ("0.99 * test_error ** 0.001", "half that of the gap"),
-        ("0.9 * (m / 100) ** -0.24", "half that of the gap"),
+        ("0.99 * test_error ** 0.001", "half that of the generalization gap"),
+        ("0.9 * (m / 100) ** -0.24", "half that of the generalization gap"),
         ("8 / m ** 0.5 + 0.06 * (m > 9999)", "from m = 6,400 to 25,600"),
         ("160 / m ** 0.5", "at m = 25,600"),
     ],
@@ -44,10 +46,36 @@ def test_sound_bounds_pass_with_variance_or_without(bound, table):
 
 
 def test_gap_is_test_error_minus_training_error(table):
-    assert (
-        judge_table(table.assign(train_error=0.5, test_error=table.test_error + 0.5))[0]
-        == "reproduced"
-    )
+    table = table.assign(train_error=0.5, test_error=table.test_error + 0.5)
+    assert judge_table(table, target="gap") == ("reproduced", [])
+    verdict, failed = judge_table(table, target="risk")
+    assert (verdict, failed[0]) == ("contradicted", "minimum of bound − test error")
+    with pytest.raises(ValueError, match='target="gap" or target="risk"'):
+        judge_table(table)
+    with pytest.raises(ValueError, match="not 'loss'"):
+        judge_table(table, target="loss")
+
+
+def test_bound_on_the_risk_must_fall_as_the_test_error_does(table):
+    table = table.assign(train_error=0.2, test_error=table.test_error + 0.2)
+    table["bound"] = 1.1 * table.test_error
+    assert judge_table(table, target="risk") == ("reproduced", [])
+    assert "half that of the generalization gap" in judge_table(table, target="gap")[1][0]
+
+
+@pytest.mark.parametrize("target", ["gap", "risk"])
+def test_figure_shows_the_target_and_the_runs_that_exceed_the_bound(target, table):
+    table = table.assign(train_error=0.1, test_error=table.test_error + 0.1, bound=0.5)
+    table.loc[0, "test_error"] = 0.9
+    verify_bound(verify := Verify(), table, "bound", target=target)
+    _, limited, violations = verify.figures[0]["curves"]
+    offset = 0.1 * (target == "risk")
+    assert limited["y"][-1] == pytest.approx(2 / 160 + offset, rel=0.02)
+    assert (violations["x"], violations["y"]) == ([100], [pytest.approx(0.8 + offset)])
+
+
+def test_built_in_measure_knows_its_target():
+    assert (measures.disagreement.target, measures.neyshabur.target) == ("risk", "gap")
 
 
 @pytest.mark.parametrize(
@@ -89,13 +117,30 @@ def test_three_seeds_at_five_sizes_are_decidable_with_assumption(rng):
             "duplicates",
         ),
         (lambda t: t.assign(seed=t.index // 2), "2 rows have m=100, seed=0"),
-        (lambda t: t.assign(epoch=t.index % 30), "'epoch' groups the rows"),
+        (lambda t: t.assign(epoch=t.index % 30), "'epoch' varies within a configuration"),
+        (lambda t: t.assign(step=t.index * t.m), "'step' varies within a configuration"),
+        (lambda t: t.assign(step=np.where(t.index > 0, t.index, np.nan)), "'step' varies"),
+        (lambda t: t.assign(Name=t.m.astype(str) + "-run"), "30 rows have m=100"),
+        (
+            lambda t: t.assign(seed=pd.Series(t.index % 30, dtype=object).replace(29, "mean")),
+            "'seed', row 30 must be a run's seed or name.*not 'mean'",
+        ),
+        (lambda t: pd.concat([t, t.groupby("m").mean().reset_index()]), "row 151 is the mean of"),
+        (lambda t: [*t.to_dict("records"), {**t.sum(), "m": "Total"}], "row 151 must be"),
+        (lambda t: "results.csv", "is a path"),
+        (lambda t: pd.read_csv(StringIO(t.to_csv(sep=";"))), "another delimiter"),
+        (lambda t: pd.read_csv(StringIO(t.to_csv(sep=";", decimal=",")), sep=";"), "decimal="),
+        (lambda t: t.rename(columns={"m": "n"}), "no column 'm'"),
+        (lambda t: {"m": [1, 2], "bound": [1]}, "differ in length"),
+        (lambda t: t.assign(m=t.m + 0.5), "positive integer"),
         (
             lambda t: t.assign(optimizer=["sgd", "adam"] * 75),
-            "'optimizer' groups.*hyperparameters=",
+            "'optimizer' varies.*hyperparameters=",
         ),
         (
-            lambda t: t.assign(wide=t.index % 30 < 7).eval("bound = test_error * (2 + wide)"),
+            lambda t: t.assign(seed=t.index, wide=t.index % 30 < 7).eval(
+                "bound = test_error * (2 + wide)"
+            ),
             "'wide' groups",
         ),
         (lambda t: t.assign(**{"Test Error": 0.1}), "collide"),
@@ -106,7 +151,7 @@ def test_three_seeds_at_five_sizes_are_decidable_with_assumption(rng):
     ],
 )
 def test_invalid_table_is_named(damage, message, table):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((TypeError, ValueError), match=message):
         judge_table(damage(table))
 
 
@@ -139,7 +184,16 @@ def test_several_calls_keep_their_series_and_share_table(table):
             columns={"test_error": "test error (%)"}
         ),
         lambda t: t.assign(run=t.index % 30, lr=0.001, sharpness=9 * t.test_error, train_acc=1.0),
-        lambda t: t.assign(epochs=np.random.default_rng(0).integers(10, 14, len(t)), steps=3 * t.m),
+        lambda t: t.assign(seed=t.index, epochs=np.random.default_rng(0).integers(10, 14, len(t))),
+        lambda t: t.assign(seed=t.index % 30, gpu=t.index % 2, host=["a", "b", "c"] * 50),
+        lambda t: t.assign(Name=[f"run-{i}" for i in t.index], Runtime=t.index % 7, Notes=np.nan),
+        lambda t: t.assign(
+            step=100, _step=100, steps=3 * t.m, loss=t.test_error.where(t.index > 0) + 5
+        ),
+        lambda t: pd.read_csv(StringIO(t.to_csv())),
+        lambda t: t.to_dict(),
+        lambda t: t.to_records(index=False),
+        lambda t: iter(t.to_dict("records")),
     ],
 )
 def test_ordinary_variants_of_table_are_read(convert, table):
@@ -169,7 +223,7 @@ def test_nonpositive_value_leaves_exponent_undefined(table):
         Verify(allows_more_draws=False),
     )
     with pytest.raises(ValueError, match="exponent of bound is undefined"):
-        compare_bounds(verify, table, "bound")
+        compare_bounds(verify, table, "bound", target="gap")
     assert verify.tables[0]["rows"][0][2:] == ["undefined: a value ≤ 0", "yes", "–", "yes"]
 
 
@@ -197,6 +251,6 @@ def test_equal_runs_split_error_rate_over_groups(run_count, is_bounded):
 def test_deficit_splits_error_rate_over_runs():
     # The lower limit for 10 errors of 10 at rate 0.1/2 is 0.05^(1/10).
     test_error = np.ones(2)
-    runs = SimpleNamespace(gap=test_error, test_error=test_error, test_size=np.full(2, 10))
-    slack = estimate_min_slack(runs, np.full(2, 0.5))
+    runs = RunTable({}, None, test_error, np.zeros(2), np.full(2, 10), {})
+    slack = estimate_min_slack(runs, np.full(2, 0.5), "gap")
     assert slack.interval(0.1) == pytest.approx((-0.5, 0.5 - 0.05**0.1))

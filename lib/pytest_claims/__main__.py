@@ -12,8 +12,8 @@ from pytest_claims.reports.loading import load_report
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m pytest_claims", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
-    render = commands.add_parser("render", help="write a report's files, or print its table")
-    render.add_argument("report", type=Path)
+    render = commands.add_parser("render", help="write one page of reports, or print it")
+    render.add_argument("reports", type=Path, nargs="+", metavar="report")
     render.add_argument("--html", type=Path, metavar="FILE")
     render.add_argument("--markdown", type=Path, metavar="FILE")
     render.add_argument("--figures", type=Path, metavar="DIR")
@@ -24,19 +24,23 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def render_report(arguments: argparse.Namespace) -> int:
-    report = load_report(arguments.report)
+    reports = [load_report(file) for file in arguments.reports]
     paths = {
         kind: path for kind in ("html", "markdown", "figures") if (path := vars(arguments)[kind])
     }
-    if len({path.resolve() for path in (arguments.report, *paths.values())}) <= len(paths):
-        raise ValueError("each output needs a path of its own, apart from the report's")
+    if len({*map(Path.resolve, paths.values())} - {*map(Path.resolve, arguments.reports)}) < len(
+        paths
+    ):
+        raise ValueError("each output needs a path of its own, apart from the reports'")
     for kind, path in paths.items():
         if kind != "figures" and path.exists() and not path.is_file():
             raise ValueError(f"--{kind}: {path} is not a regular file")
         path.parent.mkdir(parents=True, exist_ok=True)
-        files.write_report(kind, report, path)
+        files.write_report(kind, reports, path)
     if not paths:
-        for line, _ in terminal.format_summary(report["results"], is_verbose=True):
+        for line, _ in terminal.format_summary(
+            [*files.index_results(reports).values()], is_verbose=True
+        ):
             print(line)
     return 0
 

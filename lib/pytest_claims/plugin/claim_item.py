@@ -44,12 +44,15 @@ class ClaimItem:
         if experiments and self.experiment.scale in case_parts:
             case_parts.remove(self.experiment.scale)
         self.id = f"{claim.id}[{'-'.join(case_parts)}]" if case_parts else claim.id
-        self.verify = Verify(
-            options.error_rate, allows_more_draws=False, max_looks=options.max_looks
-        )
-        self.runs: Runs | None = None
         self.setup = self.experiment.setup
         self.overrides: dict[str, Any] = {}
+        self.reset()
+
+    def reset(self) -> None:
+        """A plugin may run the test again."""
+        rate, max_looks = self.options.error_rate, self.options.max_looks
+        self.verify = Verify(rate, allows_more_draws=False, max_looks=max_looks)
+        self.runs: Runs | None = None
         # What the test function and its fixtures read, as opposed to the runs.
         self.body_usage: FieldUsage = {}
         self.subtest_exception: BaseException | None = None

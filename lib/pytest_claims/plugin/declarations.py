@@ -28,6 +28,7 @@ class Claim:
     control: Control | None
     origin: str
     is_headline: bool
+    note: str | None
     allow_fixed_seed: bool
     allow_modified: tuple[str, ...]
 
@@ -62,6 +63,7 @@ def claim(
     control: Control | None = None,
     origin: str = "paper",
     headline: bool = False,
+    note: str | None = None,
     allow_fixed_seed: bool = False,
     allow_modified: str | Iterable[str] = (),
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -73,6 +75,7 @@ def claim(
         control: A set-up on which the same test must be contradicted.
         origin: Where the statement comes from.
         headline: Whether the HTML report opens on this claim.
+        note: What every report must say beside the verdict, such as that another scale fails.
         allow_fixed_seed: Accept runs that reseed a global generator to one value. Reports show it.
         allow_modified: The names of the variables that draws may modify. Reports show them.
     """
@@ -82,7 +85,7 @@ def claim(
     if not all(isinstance(name, str) for name in names):
         raise TypeError(f"allow_modified takes the names of variables, not {allow_modified!r:.80}")
     return pytest.mark.claim(
-        Claim(id, statement, control, origin, headline, allow_fixed_seed, names)
+        Claim(id, statement, control, origin, headline, note, allow_fixed_seed, names)
     )
 
 

@@ -84,17 +84,23 @@ class ReporterPlugin:
         if not self.options.report_paths or self.options.is_listing:
             return
         has_ended = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-        if not (has_ended and self.results and len(self.finished_nodes) == session.testscollected):
+        is_complete = has_ended and len(self.finished_nodes) == session.testscollected
+        # After -x, an earlier green report must not stand for this run. Under xdist, -x interrupts.
+        is_partial = (
+            not is_complete and 0 < (self.config.option.maxfail or 0) <= session.testsfailed
+        )
+        if not (is_partial or (is_complete and self.results)):
             self.messages.append("no report was written: the run is incomplete or has no claims")
             return
         from pytest_claims.reports import files
 
         root = self.config.rootpath
         report = files.build_report(self.results, self.options.seed, root, self.start_time)
+        report.update({"error_rate": self.options.error_rate, "partial": is_partial})
         for kind, path in self.options.report_paths.items():
             try:
-                files.write_report(kind, report, path)
-                self.messages.append(f"{kind} report: {path}")
+                files.write_report(kind, [report], path)
+                self.messages.append(f"{'partial ' * is_partial}{kind} report: {path}")
             except Exception as error:  # One report must not prevent the others.
                 self.messages.append(f"could not write {path}: {error}")
                 session.exitstatus = pytest.ExitCode.INTERNAL_ERROR

@@ -1,6 +1,7 @@
 """Builds the record of a finished claim for the reports."""
 
 import inspect
+import re
 import sys
 from types import ModuleType
 
@@ -19,7 +20,8 @@ def get_heading(module: ModuleType | None) -> Heading | None:
     """The first paragraph of a module's docstring is a title, and the rest is an introduction."""
     docstring = inspect.getdoc(module) if module else None
     title, _, text = (docstring or "").partition("\n\n")
-    heading = Heading(title=" ".join(title.split()).rstrip("."), text=" ".join(text.split()))
+    text = re.sub(r"(?<!\n)\n(?!\n)", " ", text)
+    heading = Heading(title=" ".join(title.split()).rstrip("."), text=text)
     return heading if title else None
 
 
@@ -43,12 +45,18 @@ def build_result(
         assumptions.append(f"harmless changes to {' and '.join(claim.allow_modified)}")
     # A claim that stopped early has not shown which overrides it would have used.
     unused_overrides = claim_item.list_unused_overrides() if checks else []
+    package = sys.modules.get(module.__package__) if module else None
+    labels = getattr(package, "FIELD_LABELS", {})
+    field_names = {*settings, *(name for fields in usage.values() for name in fields)}
     result = {
         "id": claim_item.id,
         "statement": claim.statement,
         "origin": claim.origin,
         "headline": claim.is_headline,
-        "suite": get_heading(sys.modules.get(module.__package__) if module else None),
+        "suite": get_heading(package),
+        "file": claim_item.item.nodeid.partition("::")[0],
+        "note": claim.note,
+        "labels": {name: labels[name] for name in labels if name in field_names},
         "section": get_heading(module) or Heading(title=claim.id.partition(".")[0], text=""),
         "scale": experiment.scale,
         "reduced": any(

@@ -15,7 +15,7 @@ from pytest_claims.plugin.claim_item import (
 )
 from pytest_claims.plugin.options import Options
 from pytest_claims.plugin.results import build_result
-from pytest_claims.reports.text import explain_failure
+from pytest_claims.reports.text import explain_failure, format_check
 from pytest_claims.runs.errors import is_unavailable
 from pytest_claims.setups.tracking import track_fields
 from pytest_claims.verification.schema import ResultRecord, Verdict
@@ -56,6 +56,7 @@ class ClaimRunnerPlugin:
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         if (claim_item := item.stash.get(CLAIM_ITEM, None)) is None:
             return (yield)
+        claim_item.reset()
         with track_fields(claim_item.body_usage, claim_item.setup_classes), skip_if_unavailable():
             yield
         if self.options.run_controls and not (claim_item.claim.control and claim_item.setup):
@@ -122,6 +123,11 @@ class ClaimRunnerPlugin:
             report.longrepr = explain_failure(result) + traceback
         result["failed"] = report.failed
         vars(report)["claim_result"] = result
+        # JUnit's report takes these from the item, at its teardown.
+        properties = {"claim": result["id"], "claim verdict": result["verdict"]}
+        properties |= {f"claim check: {c['name']}": format_check(c) for c in result["checks"]}
+        others = [pair for pair in item.user_properties if pair[0] not in properties]
+        item.user_properties[:] = report.user_properties = [*others, *properties.items()]
         return report
 
     def adjust_outcome(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Collection, Generator
+from collections.abc import Callable, Collection, Generator
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
@@ -18,13 +18,14 @@ if TYPE_CHECKING:
     from pytest_claims.plugin.claim_item import ClaimItem
 
 
-def requests_scale(expression: str, scale: str, marks: Collection[str]) -> bool:
-    """Return whether the `-m` expression selects a test because it has the mark `scale`."""
+def requests_scale(expression: str, scale: str, matches: Callable[[str], bool]) -> bool:
+    """Return whether a `-m` or `-k` expression selects a test because of its `scale`."""
 
     def evaluate(node: Any, is_negated: bool) -> tuple[bool, bool]:
         """Return whether `node` holds, and whether the scale's mark is a reason for that."""
         if isinstance(node, ast.Constant):
-            return (node.value in marks) != is_negated, node.value == scale and not is_negated
+            is_scale = scale in re.split(r"[\[\]]", str(node.value))
+            return matches(str(node.value)) != is_negated, is_scale and not is_negated
         if isinstance(node, ast.UnaryOp):
             return evaluate(node.operand, not is_negated)
         operands = [evaluate(operand, is_negated) for operand in node.values]
@@ -91,6 +92,7 @@ class SelectionPlugin:
         if (line := f"{topic}: claims with this prefix") not in self.config.getini("markers"):
             self.config.addinivalue_line("markers", line)
         claim_item.item.add_marker(topic)
+        claim_item.item.extra_keyword_matches.add(claim_item.id)
         claim_item.item.add_marker(claim_item.experiment.scale)
 
     def validate_patterns(self, claim_items: Collection[ClaimItem]) -> None:
@@ -105,16 +107,29 @@ class SelectionPlugin:
                 raise pytest.UsageError(f"--claim {pattern} matches no claim; {hint}")
 
     def deselect_items(self, items: list[pytest.Item], claim_items: dict[Any, ClaimItem]) -> None:
-        patterns, expression = self.options.patterns, self.config.option.markexpr
+        patterns, option = self.options.patterns, self.config.option
+        named_tests = {arg.partition("::")[2] for arg in self.config.args}
+        is_last_failed = getattr(option, "lf", False)
+        failed_ids = self.config.cache.get("cache/lastfailed", {}) if is_last_failed else {}
+        quick_ids = {c.id for c in claim_items.values() if c.experiment.scale == "quick"}
 
         def is_selected(item: pytest.Item) -> bool:
-            if item not in claim_items:
+            if (claim_item := claim_items.get(item)) is None:
                 return not patterns
-            if patterns and not any(map(claim_items[item].matches, patterns)):
+            if patterns and not any(map(claim_item.matches, patterns)):
                 return False
-            scale, marks = claim_items[item].experiment.scale, {m.name for m in item.iter_markers()}
-            is_default = scale == "quick" or self.options.is_listing
-            return is_default or requests_scale(expression, scale, marks)
+            scale, name = claim_item.experiment.scale, item.nodeid.partition("::")[2]
+            marks = {mark.name for mark in item.iter_markers()}
+            keywords = " ".join([*item.keywords, claim_item.id]).lower()
+            return (
+                scale == "quick"
+                or self.options.is_listing
+                or name in named_tests
+                or (name.partition("[")[0] in named_tests and claim_item.id not in quick_ids)
+                or item.nodeid in failed_ids
+                or requests_scale(option.markexpr, scale, marks.__contains__)
+                or requests_scale(option.keyword.lower(), scale, keywords.__contains__)
+            )
 
         self.config.hook.pytest_deselected(items=[item for item in items if not is_selected(item)])
         items[:] = filter(is_selected, items)

@@ -17,12 +17,9 @@ class Difference(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """`unmatched_count` counts the checks of the old report whose names the new one lacks."""
-
     differences: list[Difference]
     added_claims: list[str]
     compared_count: int
-    unmatched_count: int
 
 
 def index_results(report: Report) -> dict[str, ResultRecord]:
@@ -45,32 +42,49 @@ def intervals_overlap(first: Sequence[Any], second: Sequence[Any]) -> bool:
     return low <= high or isclose(low, high, rel_tol=1e-6, abs_tol=1e-9)
 
 
-def compare_reports(old: Report, new: Report) -> Comparison:
+def compare_checks(old: CheckRecord, new: CheckRecord | None) -> Iterator[tuple[str, str, str]]:
     """A value that describes only the runs made has no interval; its verdict is compared."""
+    if new is None:
+        yield old["name"], text.format_measured(old), "missing"
+        return
+    if list(old["expected"]) != list(new["expected"]):
+        yield (
+            f"expected range of {old['name']}",
+            text.format_expected(old),
+            text.format_expected(new),
+        )
+    is_descriptive = any(
+        c["interval"][0] == c["interval"][1] and c["draws"] > 1 for c in (old, new)
+    )
+    is_same = old["verdict"] == new["verdict"]
+    if not (is_same if is_descriptive else intervals_overlap(old["interval"], new["interval"])):
+        yield old["name"], text.format_measured(old), text.format_measured(new)
+
+
+def compare_results(old: Any, new: Any) -> Iterator[tuple[str, str, str]]:
+    yield from (
+        (key, old[key], new[key]) for key in ("verdict", "statement") if old[key] != new[key]
+    )
+    for name in old["setup"] | new["setup"]:
+        # A field that only one report has counts as unchanged while it is at its default.
+        values = [str(result["setup"].get(name, "absent")) for result in (old, new)]
+        is_default = all(name in r["defaults"] or name not in r["setup"] for r in (old, new))
+        if values[0] != values[1] and not (is_default and "absent" in values):
+            yield f"set-up: {name}", values[0], values[1]
+    new_checks = dict(index_checks(new))
+    for key, check in index_checks(old):
+        yield from compare_checks(check, new_checks.get(key))
+
+
+def compare_reports(old: Report, new: Report) -> Comparison:
     old_results, new_results = index_results(old), index_results(new)
-    differences, compared_count, unmatched_count = [], 0, 0
-    for name, old_result in old_results.items():
-        new_result = new_results.get(name)
-        new_verdict = new_result["verdict"] if new_result else "missing"
-        if new_verdict != old_result["verdict"]:
-            differences.append(Difference(name, "verdict", old_result["verdict"], new_verdict))
-        if new_result is None:
-            continue
-        new_checks = dict(index_checks(new_result))
-        for key, old_check in index_checks(old_result):
-            if (new_check := new_checks.get(key)) is None:
-                unmatched_count += 1
-                continue
-            compared_count += 1
-            pair = old_check, new_check
-            is_descriptive = any(
-                c["interval"][0] == c["interval"][1] and c["draws"] > 1 for c in pair
+    differences: list[Difference] = []
+    for name, result in old_results.items():
+        if name in new_results:
+            differences += (
+                Difference(name, *d) for d in compare_results(result, new_results[name])
             )
-            if is_descriptive:
-                is_different = old_check["verdict"] != new_check["verdict"]
-            else:
-                is_different = not intervals_overlap(old_check["interval"], new_check["interval"])
-            if is_different:
-                differences.append(Difference(name, key[0], *map(text.format_measured, pair)))
+        else:
+            differences.append(Difference(name, "verdict", result["verdict"], "missing"))
     added_claims = [name for name in new_results if name not in old_results]
-    return Comparison(differences, added_claims, compared_count, unmatched_count)
+    return Comparison(differences, added_claims, len(old_results.keys() & new_results.keys()))

@@ -4,6 +4,7 @@ import os
 from io import StringIO
 from math import ceil
 from pathlib import Path
+from textwrap import fill
 from typing import Any
 from unittest.mock import patch
 
@@ -57,8 +58,11 @@ def draw_curve(axes: Any, curve: CurveRecord, index: int) -> Any:
     return axes.plot(x, y, color=colour, **{"marker": marker} | LINE_STYLES[curve["style"]])[0]
 
 
-def set_scales(axes: Any, kind: str, *, is_panel: bool) -> None:
-    for name in {"loglog": "xy", "semilogx": "x"}.get(kind, ""):
+def set_scales(axes: Any, record: Any, *, is_panel: bool) -> None:
+    for name in {"loglog": "xy", "semilogx": "x"}.get(record["axes"], ""):
+        # A logarithmic axis would hide these points.
+        if any((np.array(curve[name], float) <= 0).any() for curve in record["curves"]):
+            continue
         axes.set(**{f"{name}scale": "log"})
         axis = axes.xaxis if name == "x" else axes.yaxis
         decades = np.ptp(np.log10(axis.get_view_interval()))
@@ -67,7 +71,7 @@ def set_scales(axes: Any, kind: str, *, is_panel: bool) -> None:
         # The default ticks need mathtext, which is off so that users' labels stay text.
         axis.set_major_formatter(lambda value, _: format_number(value))
         axis.set_minor_formatter(matplotlib.ticker.NullFormatter())
-    if kind == "equal":
+    if record["axes"] == "equal":
         axes.set_aspect("equal")
 
 
@@ -77,7 +81,7 @@ def plot_curves(record: FigureRecord) -> Figure:
     panels = list(dict.fromkeys(curve["panel"] for curve in record["curves"] if curve["panel"]))
     column_count = min(len(panels), PANELS_PER_ROW) or 1
     row_count = ceil(len(panels) / column_count) or 1
-    height = (1.3 * row_count + 0.6 if len(panels) > 1 else 3.3) + 0.19 * len(shared)
+    height = (1.3 * row_count + 0.9 if len(panels) > 1 else 3.3) + 0.19 * len(shared)
     figure = Figure(figsize=(WIDTH_INCHES, height), layout="constrained")
     grid = figure.subplots(row_count, column_count, sharex=True, sharey=True, squeeze=False).ravel()
     for axes, panel in zip(grid, panels or [""], strict=False):
@@ -85,17 +89,19 @@ def plot_curves(record: FigureRecord) -> Figure:
         own_curves = [curve for curve in record["curves"] if panel and curve["panel"] == panel]
         for index, curve in enumerate(own_curves, len(shared)):
             draw_curve(axes, curve, index)
-        axes.set_title(panel, fontsize=9)
+        axes.set_title(fill(panel, 60 // column_count), fontsize=9)
         axes.tick_params(labelsize=8 if panels else None)
-    set_scales(grid[0], record["axes"], is_panel=len(panels) > 1)
+    set_scales(grid[0], record, is_panel=len(panels) > 1)
     for index in range(len(panels) or 1, len(grid)):
         grid[index].remove()
         grid[index - column_count].tick_params(labelbottom=True)
     for axes in grid[: len(panels) or 1][-column_count:]:
         axes.set_xlabel(record["x"])
-    figure.supylabel(record["y"], fontsize="medium")
+    # A label beside a single row of panels would be longer than they are high.
+    set_label = figure.suptitle if len(panels) > 1 else grid[0].set_ylabel
+    set_label(fill(record["y"], 55 if len(panels) > 1 else 36), fontsize="medium")
     if shared:
-        labels = [curve["label"] for curve in shared]
+        labels = [fill(curve["label"], 58) for curve in shared]
         figure.legend(lines, labels, loc="outside lower left", frameon=False, fontsize=9)
     return figure
 

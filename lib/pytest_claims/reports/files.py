@@ -6,6 +6,7 @@ import re
 import subprocess
 import time
 import uuid
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -46,7 +47,6 @@ def build_report(results: list[ResultRecord], seed: int, root: Path, start_time:
     return Report(
         format=FORMAT,
         seed=seed,
-        error_rate=results[0]["error_rate"],
         environment=environment,
         seconds=round(time.time() - start_time, 1),
         results=results,
@@ -76,17 +76,30 @@ def render_template(name: str, **context: Any) -> str:
     return environment.get_template(f"{name}.jinja").render(context, text=text)
 
 
-def write_report(kind: str, report: Report, path: Path) -> None:
+def index_results(reports: Sequence[Report]) -> dict[tuple[str, str, bool], ResultRecord]:
+    """Index the results by id, scale and control. A later report overrides an earlier one."""
+    return {(r["id"], r["scale"], r["control"]): r for report in reports for r in report["results"]}
+
+
+def render_page(kind: str, reports: Sequence[Report]) -> str:
+    """A control whose claim is in the reports is shown as a part of that claim."""
+    indexed = index_results(reports)
+    controls = {key[:2]: r for key, r in indexed.items() if key[2] and (*key[:2], False) in indexed}
+    results = [r for key, r in indexed.items() if not (key[2] and key[:2] in controls)]
+    return render_template(kind, reports=reports, results=results, controls=controls)
+
+
+def write_report(kind: str, reports: Sequence[Report], path: Path) -> None:
     """Replace the file in one step, so that the last good report survives any failure."""
     if kind == "figures":
         from pytest_claims.reports import exports
 
-        exports.export_results(report["results"], path)
+        exports.export_results([*index_results(reports).values()], path)
         return
     if kind == "json":
-        content = json.dumps(report, ensure_ascii=False, allow_nan=False, indent=1) + "\n"
+        content = json.dumps(reports[0], ensure_ascii=False, allow_nan=False, indent=1) + "\n"
     else:
-        content = render_template(kind, **report)
+        content = render_page(kind, reports)
     temporary_path = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         temporary_path.write_text(content, encoding="utf-8")

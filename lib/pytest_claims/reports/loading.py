@@ -17,15 +17,15 @@ def fill_defaults(record: Any, **defaults: Any) -> None:
 
 def upgrade_report(report: Report) -> None:
     """Add the keys that earlier releases did not write."""
-    fill_defaults(report, error_rate=ERROR_RATE)
+    fill_defaults(report, error_rate=ERROR_RATE, partial=False)
     for result in report["results"]:
         section = {"title": result["id"].partition(".")[0], "text": ""}
         fill_defaults(result, headline=False, suite=None, section=section, tables=[], computed={})
         fill_defaults(result, assumptions=[], defaults=[], changed=[], variants=[])
-        fill_defaults(result, error_rate=report["error_rate"])
+        fill_defaults(result, error_rate=report["error_rate"], file=None, note=None, labels={})
         for check in result["checks"]:
             fill_defaults(check, describes=None, advice=None, draws_needed=None, values=None)
-            fill_defaults(check, assumptions=[])
+            fill_defaults(check, assumptions=[], statistic=None)
         for curve in (curve for figure in result["figures"] for curve in figure["curves"]):
             fill_defaults(curve, error_low=None, error_high=None, panel=None)
         for table in result["tables"]:
@@ -44,8 +44,6 @@ def load_report(file: Path) -> Report:
             raise ValueError(f"it has more than {MAX_REPORT_BYTES:,} bytes")
         # An editor may have added a byte-order mark.
         report = msgspec.json.decode(file.read_text("utf-8-sig"), type=Report)
-        if not report["results"]:
-            raise ValueError("it has no results")
     except (OSError, ValueError, RecursionError, msgspec.MsgspecError) as error:
         raise ValueError(f"cannot read {file} as a report of --claims-json: {error}") from error
     upgrade_report(report)

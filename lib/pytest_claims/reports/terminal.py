@@ -2,17 +2,18 @@
 
 import codecs
 import sys
+import textwrap
 import unicodedata
 from collections.abc import Iterator
 from io import TextIOWrapper
 from itertools import groupby, zip_longest
-from textwrap import fill, wrap
+from typing import Any
 
 from pytest_claims.reports import text
 from pytest_claims.verification.schema import CheckRecord, ResultRecord, TableRecord, Verdict
 
 WIDTH = 80
-EXPECTED_COLUMN, MEASURED_COLUMN, VERDICT_COLUMN = 36, 52, 63
+EXPECTED_COLUMN, MEASURED_COLUMN = 36, 52
 COLOURS = {"good": "green", "warn": "yellow", "bad": "red"}
 ASCII_SYMBOLS = {"≥": ">=", "≤": "<=", "≠": "!=", "≈": "~", "−": "-", "–": "-", "′": "'", "’": "'"}
 ASCII_SYMBOLS |= {"‖": "||", "√": "sqrt ", "∞": "inf", "±": "+-", "÷": "/", "×": "x", "·": "*"}
@@ -37,7 +38,18 @@ def enable_ascii_fallback() -> None:
     """pytest would escape a whole message, line breaks too, for one symbol that it cannot print."""
     codecs.register_error("claims", encode_as_ascii)
     if isinstance(sys.__stdout__, TextIOWrapper) and "utf" not in sys.__stdout__.encoding.lower():
-        sys.__stdout__.reconfigure(errors="claims")
+        sys.__stdout__.reconfigure(encoding="ascii", errors="claims")
+
+
+def wrap(line: str, width: int, **indents: Any) -> list[str]:
+    """Spell the symbols out first if the terminal lacks them, so that the columns stay aligned."""
+    if getattr(sys.__stdout__, "errors", None) == "claims":
+        line = line.encode("ascii", "claims").decode()
+    return textwrap.wrap(line, width, break_on_hyphens=False, **indents)
+
+
+def fill(line: str, width: int, **indents: Any) -> str:
+    return "\n".join(wrap(line, width, **indents))
 
 
 def pad_cell(cell: str, width: int) -> str:
@@ -65,11 +77,12 @@ def format_paragraph(paragraph: str) -> str:
 
 def format_check(check: CheckRecord, *, is_verbose: bool) -> str:
     name, measured = check["name"], text.format_measured(check)
+    expected = text.format_expected(check)
     if is_verbose and check["paper"] is not None:
-        name += f" (paper: {text.format_number(check['paper'])})"
+        expected += f" ({text.describe_range(check)})"
     if is_verbose and check["verdict"] != Verdict.REPRODUCED:
         measured += f" {check['verdict']}"
-    return format_row(name, text.format_expected(check), measured)
+    return format_row(name, expected, measured)
 
 
 def format_table(result: ResultRecord, table: TableRecord) -> Iterator[str]:
@@ -87,14 +100,10 @@ def format_table(result: ResultRecord, table: TableRecord) -> Iterator[str]:
 
 
 def format_claim(result: ResultRecord, *, is_verbose: bool) -> Iterator[Line]:
-    conditions = {"r": result["reduced"], "a": result["assumptions"], "c": result["cached"]}
-    flags = "".join(flag for flag, applies in conditions.items() if applies)
-    flags += "!" if result["overridden"] else ""
-    name = f"  {result['id']}"
-    if len(name) >= VERDICT_COLUMN:
-        yield name, result
-        name = ""
-    yield f"{name.ljust(VERDICT_COLUMN)}{result['verdict']} {flags}".rstrip(), result
+    labels = "; ".join(text.list_labels(result))
+    verdict = f"{result['verdict']} ({labels})" if labels else result["verdict"]
+    name = f"  {result['id']} ".ljust(EXPECTED_COLUMN)
+    yield fill(verdict, WIDTH, initial_indent=name, subsequent_indent=" " * EXPECTED_COLUMN), result
     details: list[str] = []
     if is_verbose:
         deviations = text.format_deviations(result)
@@ -105,25 +114,15 @@ def format_claim(result: ResultRecord, *, is_verbose: bool) -> Iterator[Line]:
     details += [line for table in result["tables"] for line in format_table(result, table)]
     if result["reason"] and (result["failed"] or not result["control"]):
         details.append(format_paragraph(result["reason"]))
+    elif result["note"] and not result["control"]:
+        details.append(format_paragraph(result["note"]))
     yield from ((line, None) for line in details)
 
 
-def format_legend(results: list[ResultRecord]) -> str:
-    notes = []
-    if any(result["reduced"] for result in results):
-        notes.append("r: smaller than the paper's")
-    if any(result["cached"] for result in results):
-        notes.append("c: cached runs")
-    if assumptions := dict.fromkeys(name for result in results for name in result["assumptions"]):
-        notes.append(f"a: assumes {', '.join(assumptions)}")
-    notes += sorted({f"! {k}={v}" for result in results for k, v in result["overridden"].items()})
-    return f" ({'; '.join(notes)})" if notes else ""
-
-
 def format_summary(results: list[ResultRecord], *, is_verbose: bool) -> Iterator[Line]:
-    level = text.format_level(results[0])
     for scale in dict.fromkeys(result["scale"] for result in results):
-        yield format_row(f"claim ({scale})", "expected", f"measured [{level}]", indent=""), None
+        heading = f"measured [{text.format_level(results[0])} interval]"
+        yield format_row(f"claim ({scale} scale)", "expected", heading, indent=""), None
         scale_results = (result for result in results if result["scale"] == scale)
         for title, section in groupby(scale_results, key=lambda result: result["section"]["title"]):
             yield "\n" + fill(title, WIDTH), None
@@ -131,4 +130,8 @@ def format_summary(results: list[ResultRecord], *, is_verbose: bool) -> Iterator
                 yield from format_claim(result, is_verbose=is_verbose)
         yield "", None
     counts = ", ".join(f"{n} {verdict}" for verdict, n in text.count_verdicts(results).items())
-    yield fill(counts + format_legend(results), WIDTH), None
+    is_reduced = any(result["reduced"] for result in results)
+    yield (
+        fill(counts + is_reduced * " (reduced: on a smaller set-up than the paper's)", WIDTH),
+        None,
+    )

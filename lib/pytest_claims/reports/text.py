@@ -54,8 +54,24 @@ def format_interval(estimate: float, interval: Sequence[Any]) -> str:
 
 def format_measured(check: CheckRecord) -> str:
     text = format_interval(check["estimate"], check["interval"])
-    noun = "cases" if check["witness"] else "runs"
-    return f"{text} in {check['draws']} {noun}" if check["describes"] else text
+    if not check["describes"]:
+        return text
+    count = f"{check['draws']:,} {'cases' if check['witness'] else 'runs'}"
+    statistic = check["statistic"] or (check["witness"] and "the extreme")
+    origin = f"{statistic} over {count}" if statistic else f"from {count}"
+    return f"{text}{'.00' if text in ('0', '1') else ''} ({origin})"
+
+
+def format_check(check: CheckRecord) -> str:
+    return f"measured {format_measured(check)}, expected {format_expected(check)}"
+
+
+def describe_range(check: CheckRecord) -> str:
+    """Say whether the expected range is the paper's own."""
+    if (value := check["paper"]) is None:
+        return "our tolerance"
+    is_limit = set(check["expected"]) <= {value, None}
+    return "as in the paper" if is_limit else f"our tolerance; the paper has {format_number(value)}"
 
 
 def format_level(result: ResultRecord) -> str:
@@ -90,22 +106,28 @@ def format_caption(result: ResultRecord, table: TableRecord) -> str:
     return f"{title}. {sentence[0].upper()}{sentence[1:]}." if details else table["title"]
 
 
-def format_assignments(values: Mapping[str, Any]) -> str:
-    def abbreviate(value: Any) -> Any:
-        is_long = isinstance(value, list) and len(value) > MAX_LISTED_VALUES
-        return f"{value[0]} … {value[-1]}" if is_long else value
+def format_assignments(values: Mapping[str, Any], labels: Mapping[str, str] | None = None) -> str:
+    """`labels` says in words what a field means, by its name."""
 
-    return ", ".join(f"{name}={abbreviate(value)}" for name, value in values.items())
+    def format_value(value: Any) -> str:
+        if isinstance(value, dict):
+            return ", ".join(f"{format_value(item)} at {key}" for key, item in value.items())
+        is_long = isinstance(value, list) and len(value) > MAX_LISTED_VALUES
+        return f"{value[0]} … {value[-1]}" if is_long else str(value)
+
+    if not labels:
+        return ", ".join(f"{name}={format_value(value)}" for name, value in values.items())
+    return "; ".join(f"{labels.get(n, n)} = {format_value(value)}" for n, value in values.items())
 
 
 def format_setup(result: ResultRecord) -> str:
     """Format the experiment's fields, and those of any other set-up that the runs used."""
-    settings = result["setup"]
+    settings, labels = result["setup"], result["labels"]
     hidden = result["defaults"] if len(settings) > MAX_FIELD_COUNT else ()
-    parts = [format_assignments({k: v for k, v in settings.items() if k not in hidden})]
+    parts = [format_assignments({k: v for k, v in settings.items() if k not in hidden}, labels)]
     for class_name, fields in result["computed"].items():
         if others := {k: v if len(v) > 1 else v[0] for k, v in fields.items() if k not in settings}:
-            parts.append(f"{class_name}: {format_assignments(others)}")
+            parts.append(f"{class_name}: {format_assignments(others, labels)}")
     if hidden:
         parts.append("the other fields are at their defaults")
     return "; ".join(filter(None, parts)) or "none"
@@ -113,21 +135,20 @@ def format_setup(result: ResultRecord) -> str:
 
 def format_deviations(result: ResultRecord) -> str:
     """Format where the runs differ from the experiment as it is declared."""
-    values = format_assignments({name: result["setup"][name] for name in result["changed"]})
-    return ", ".join(filter(None, [*result["variants"], values]))
+    values = format_assignments(
+        {n: result["setup"][n] for n in result["changed"]}, result["labels"]
+    )
+    return "; ".join(filter(None, [values, *result["variants"]]))
 
 
-def list_labels(result: ResultRecord, *, with_deviations: bool = True) -> list[str]:
+def list_labels(result: ResultRecord) -> list[str]:
     """List what a reader must know before trusting a verdict."""
-    deviations = format_deviations(result) if with_deviations else ""
     conditions = {
         f"control: {result['control_reason']}": result["control"],
         f"overridden: {format_assignments(result['overridden'])}": result["overridden"],
-        f"ran on: {deviations}": deviations,
-        f"assumes {', '.join(result['assumptions'])}": result["assumptions"],
         "reduced": result["reduced"],
         "cached": result["cached"],
-        result["origin"]: result["origin"] != "paper",
+        f"assumes {' and '.join(result['assumptions'])}": result["assumptions"],
     }
     return [label for label, applies in conditions.items() if applies]
 
@@ -169,11 +190,13 @@ def count_verdicts(results: Iterable[ResultRecord]) -> dict[str, int]:
     return {verdict: counts[verdict] for verdict in reversed(Verdict) if counts[verdict]}
 
 
-def group_by_section(results: Iterable[ResultRecord]) -> list[list[ResultRecord]]:
-    sections: dict[str, list[ResultRecord]] = {}
+def group_results(results: Iterable[ResultRecord]) -> list[list[list[ResultRecord]]]:
+    """Group the results by section, and then by claim."""
+    sections: dict[str, dict[str, list[ResultRecord]]] = {}
     for result in results:
-        sections.setdefault(result["section"]["title"], []).append(result)
-    return list(sections.values())
+        claims = sections.setdefault(result["section"]["title"], {})
+        claims.setdefault(result["id"], []).append(result)
+    return [[*claims.values()] for claims in sections.values()]
 
 
 def explain_failure(result: ResultRecord) -> str:
@@ -182,9 +205,8 @@ def explain_failure(result: ResultRecord) -> str:
         lines = [f"the control of {lines[0]}, but a control must be contradicted"]
     lines += [*filter(None, [result["reason"]]), "", fill(result["statement"], 78), ""]
     for check in result["checks"]:
-        measured, expected = format_measured(check), format_expected(check)
         lines.append(f"  {check['name']}: {check['verdict']}")
-        lines.append(f"    measured {measured}, expected {expected}, {check['draws']} draws")
+        lines.append(f"    {format_check(check)}, {check['draws']} draws")
         if check["verdict"] != Verdict.REPRODUCED and check["witness"]:
             lines.append(f"    on {check['witness']}")
         if check["verdict"] != Verdict.REPRODUCED and (outlier := find_outlier(check)):

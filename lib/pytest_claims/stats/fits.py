@@ -58,7 +58,7 @@ class Fit(Measurement):
         """Return a dashed line of the given `slope` through the first mean."""
         x = self.transform(self.x)
         y = self.invert(self.transform(self.means[0]) + slope * (x - x[0]))
-        return Curve(f"{label} (slope {slope:g})", self.x, y, "dashed")
+        return Curve(f"{label}: slope {slope:g} only, at our level", self.x, y, "dashed")
 
 
 @dataclass(frozen=True, kw_only=True)

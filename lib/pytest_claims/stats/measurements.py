@@ -40,6 +40,7 @@ class Measurement:
 
     Attributes:
         witness: The input behind an extreme value, shown when a check fails.
+        statistic: For an exact value, how it summarizes its draws, such as "minimum".
         projection: `projection(alpha, factor)` is the interval that `factor` times as many draws
             would give, if they resembled these.
         advice: Why the interval may be unbounded.
@@ -56,6 +57,7 @@ class Measurement:
     projection: Callable[[float, float], Interval] | None = None
     advice: str | None = None
     is_count: bool = False
+    statistic: str | None = None
     samples: tuple[np.ndarray, ...] = field(default=(), repr=False, compare=False)
 
     def project_interval(self, alpha: float, factor: float) -> Interval:
@@ -89,17 +91,21 @@ def create_invalid_measurement(reason: str) -> Measurement:
     return Measurement(np.nan, 0, raise_error)
 
 
-def exact(value: float, draws: int = 1, witness: str | None = None) -> Measurement:
+def exact(
+    value: float, draws: int = 1, witness: str | None = None, statistic: str | None = None
+) -> Measurement:
     """Return a computed value, which has no sampling error.
 
     Args:
         value: The number.
         draws: The number of runs or cases behind it. It describes only those.
         witness: The input that gave the value, for the message of a failure.
+        statistic: How the value summarizes the draws, as in "1.00 (minimum over 8 runs)".
     """
     if draws < 1:
         return create_invalid_measurement("the sample is empty")
-    return Measurement(float(value), draws, lambda alpha: (float(value), float(value)), witness)
+    ends = float(value), float(value)
+    return Measurement(ends[0], draws, lambda alpha: ends, witness, statistic=statistic)
 
 
 def parse_assumptions(assume: Assume, *allowed: str) -> tuple[str, ...]:

@@ -21,9 +21,13 @@ def between(low: float, high: float) -> Range:
     return Range(float(low), float(high))
 
 
-def near(centre: float, tolerance: float) -> Range:
-    """Return the range `centre` ± `tolerance`."""
-    return between(centre - tolerance, centre + tolerance)
+def near(centre: float, tolerance: float | None = None, *, rel: float | None = None) -> Range:
+    """Return `centre` ± `tolerance`, or ± `rel` × |centre|. Of the two, the larger holds."""
+    if tolerance is None and rel is None:
+        raise TypeError("near needs a tolerance, or a relative one as rel=")
+    widths = [w for w in (tolerance, rel and rel * abs(centre)) if w is not None]
+    width = max(widths) if min(widths) >= 0 else min(widths)
+    return between(centre - width, centre + width)
 
 
 def at_least(low: float) -> Range:

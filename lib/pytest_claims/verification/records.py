@@ -55,6 +55,7 @@ def record_check(check: Check) -> CheckRecord:
         "finding": check.finding,
         "witness": measurement.witness,
         "describes": describes,
+        "statistic": measurement.statistic,
         "assumptions": measurement.assumptions,
         "advice": advice,
         "draws_needed": check.estimate_draws_needed() if needs_draws else None,

@@ -52,6 +52,7 @@ class CheckRecord(TypedDict):
     paper: float | None
     finding: str | None
     witness: str | None
+    statistic: NotRequired[str | None]
     describes: NotRequired[str | None]
     assumptions: NotRequired[list[str]]
     advice: NotRequired[str | None]
@@ -117,6 +118,9 @@ class ResultRecord(TypedDict):
     changed: NotRequired[list[str]]
     variants: NotRequired[list[str]]
     computed: NotRequired[dict[str, dict[str, list[Any]]]]
+    file: NotRequired[str | None]
+    note: NotRequired[str | None]
+    labels: NotRequired[dict[str, str]]
     allow_modified: NotRequired[list[str]]
     tables: NotRequired[list[TableRecord]]
 
@@ -127,4 +131,5 @@ class Report(TypedDict):
     environment: dict[str, str | None]
     seconds: float
     results: list[ResultRecord]
+    partial: NotRequired[bool]
     error_rate: NotRequired[float]

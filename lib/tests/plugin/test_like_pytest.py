@@ -108,7 +108,7 @@ SETUPS = """
 def test_reports_show_setups_that_ran(project):
     project.write(SETUPS)
     for _ in ("computed", "cached"):
-        assert "ran on: Loaded, centre=[2.0, 3.0]" in project.run("-v")
+        assert "ran on: centre=[2.0, 3.0]; Loaded" in project.run("-v")
         assert project.results["t.inside"]["setup"] == {"centre": 1.0, "size": 10}
 
 
@@ -135,3 +135,75 @@ def test_deselected_named_claim_is_reported(project):
     assert note in project.run("--claim=t.small", "--claim=t.large", code=4)
     assert note in project.run("--claim=t.*")
     assert note in project.run("--claim=t.*", "-n2")
+
+
+SCALES = """
+    sized, large = experiment(quick=Coin(), slow=Coin(centre=-1.0)), experiment(slow=Coin())
+
+    @claim("t.sized", "")
+    def test_x(sized, verify): verify("x", exact(sized.centre), at_least(0))
+
+    @claim("t.large", "")
+    def test_y(large, verify): verify("x", exact(1), at_least(0))
+"""
+
+
+@pytest.mark.parametrize(
+    ("args", "expected"),
+    [
+        ([], ["t.sized quick"]),
+        (["test_claims.py::test_x"], ["t.sized quick"]),
+        (["test_claims.py::test_x[slow]"], ["t.sized slow"]),
+        (["test_claims.py::test_y"], ["t.large slow"]),
+        (["-k", "test_x and slow"], ["t.sized slow"]),
+        (["-k", "test_x[slow]", "-n2"], ["t.sized slow"]),
+        (["-k", "t.sized"], ["t.sized quick"]),
+        (["-k", "t.sized or (slow and t.large)"], ["t.sized quick", "t.large slow"]),
+        (["-k", "not gpu"], ["t.sized quick"]),
+    ],
+)
+def test_scale_is_selected_as_pytest_selects_tests(args, expected, project):
+    project.write(SCALES)
+    project.run(*args, code=int("t.sized slow" in expected))
+    assert [f"{r['id']} {r['scale']}" for r in project.report["results"]] == expected
+
+
+def test_last_failed_repeats_a_slow_failure_and_plain_pytest_stays_quick(project):
+    project.write(SCALES)
+    project.run("-m", "slow", code=1)
+    assert "1 failed" in project.run("--lf", code=1)
+    assert "1 passed" in project.run()
+
+
+def test_rerun_gets_a_verdict_of_its_own(project):
+    pytest.importorskip("pytest_rerunfailures")
+    project.write("""
+        @claim("t.flaky", "")
+        def test_flaky(runs, verify):
+            verify("mean", mean(runs.draws(40, Coin().draw)), near(0, 1))
+            if not Path("attempted").exists():
+                Path("attempted").touch()
+                raise OSError("the network is down")
+    """)
+    assert "1 passed, 1 rerun" in project.run("--reruns=2")
+    result = project.results["t.flaky"]
+    assert (result["verdict"], len(result["checks"])) == ("reproduced", 1)
+
+
+@pytest.mark.parametrize("args", [[], ["-n1"]])
+@pytest.mark.parametrize(("mark", "expected"), [('@claim("t.fails", "")', ["t.fails"]), ("", [])])
+def test_run_that_stops_at_a_failure_gives_a_partial_report(mark, expected, args, project):
+    later_claims = "".join(
+        f"""
+        @claim("t.later{index}", "")
+        def test_later{index}(verify): verify("x", exact(1), at_least(0))
+        """
+        for index in range(9)
+    )
+    project.write(later_claims)
+    project.run()
+    project.write(f"\n        {mark}\n        def test_fails(): assert False\n{later_claims}")
+    files = "--claims-html=page.html", "--claims-markdown=page.md"
+    project.run("-x", *files, *args, code=2 if args else 1)
+    assert (project.report["partial"], list(project.results)) == (True, expected)
+    assert all("Partial" in (project.path / f"page.{s}").read_text("utf-8") for s in ("html", "md"))

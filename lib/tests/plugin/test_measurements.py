@@ -13,6 +13,7 @@ from pytest_claims import (
     derived,
     exponent,
     mean,
+    near,
     proportion,
     quantile,
     slope,
@@ -129,6 +130,13 @@ def test_default_assumption_is_reported(rng):
     fit = slope({x: rng.random(30) for x in range(3)})
     for measurement in (mean(rng.random(30)), fit, fit.steps()[0, 1]):
         assert measurement.assumptions == ("skewness up to 1",)
+
+
+def test_relative_tolerance_is_as_in_pytest_approx():
+    assert near(-20, rel=0.1) == near(-20, 1, rel=0.1) == near(-20, 2, rel=0.01) == near(-20, 2)
+    for tolerances in ({}, {"rel": -0.1}, {"tolerance": -1, "rel": 0.5}):
+        with pytest.raises((TypeError, ValueError)):
+            near(5, **tolerances)
 
 
 def test_equal_draws_are_not_exact():

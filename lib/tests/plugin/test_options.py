@@ -28,7 +28,7 @@ SCALED = """
     ],
 )  # fmt: skip
 def test_large_scales_must_be_asked_for(expression, expected):
-    assert requests_scale(expression, "slow", {"slow", "mnist", "claim"}) == expected
+    assert requests_scale(expression, "slow", {"slow", "mnist", "claim"}.__contains__) == expected
 
 
 @pytest.mark.parametrize(

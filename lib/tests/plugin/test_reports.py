@@ -1,12 +1,16 @@
 import csv
 import html
 import os
+import re
 import shutil
 from unittest.mock import ANY
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
+
+from pytest_claims import Curve, Verify
+from pytest_claims.reports import drawing
 
 SPECIAL_TEXT = "a < b & c | `d` <script>alert(1)</script> *e* [f](g) $h$ snake_case ]]>"
 CLAIMS = f"""
@@ -47,7 +51,7 @@ def test_json_terminal_markdown_and_junit(project, output):
     assert holds["checks"][0]["expected"] == [0.5, None]
     assert holds["series"] == {"m": [1, 10, 100], "odd": [None, None]}
 
-    table = output[output.index("claim (quick)") : output.index("json report")]
+    table = output[output.index("claim (quick scale)") : output.index("json report")]
     assert max(map(len, table.splitlines())) <= 80, table
 
     markdown = (project.path / "summary.md").read_text(encoding="utf-8")
@@ -56,6 +60,10 @@ def test_json_terminal_markdown_and_junit(project, output):
     assert rendered.count("<td") == 3 * 6 + 4
 
     assert SPECIAL_TEXT in ElementTree.parse(project.path / "junit.xml").find(".//failure").text
+    properties = ElementTree.parse(project.path / "junit.xml").find(".//properties")
+    values = {element.get("name"): element.get("value") for element in properties}
+    assert (values["claim"], values["claim verdict"]) == ("t.holds", "reproduced")
+    assert re.fullmatch(r"measured .* \[.*\], expected ≥ 0.5", values["claim check: exponent"])
 
 
 def test_figures_and_tables_for_paper(project, output):
@@ -67,7 +75,7 @@ def test_figures_and_tables_for_paper(project, output):
     assert [row[0] for row in read_rows("t.holds-quick-1.csv")] == [
         "curve",
         *[ANY] * 3,
-        *["'=paper (slope 1)"] * 3,
+        *["'=paper: slope 1 only, at our level"] * 3,
     ]
     assert read_rows("t.holds-quick-table-1.csv")[1][:3] == ["'=1+1", ANY, "-1.5"]
     header, row = read_rows("t.holds-quick-table-1.csv")
@@ -83,7 +91,7 @@ def test_figures_and_tables_for_paper(project, output):
     assert all(float(point[3]) < float(point[2]) < float(point[4]) for point in points[:3])
     latex = (project.path / "figures" / "t.holds-quick-table-1.tex").read_text(encoding="ascii")
     assert r"\textbackslash{}input\{x\} 5\% $\varepsilon$ & $-$1.5 & " in latex
-    assert r"99.9\% confidence intervals; 90 runs" in latex
+    assert r"99.9\% confidence intervals; 90 draws for each measurement" in latex
 
 
 def test_failure_names_outlier_and_repeats_it(project):
@@ -105,7 +113,44 @@ def test_terminal_without_unicode(project):
         def test_greek(verify): verify("ε", exact(0), at_least(1))
     """)
     project.environment["PYTHONIOENCODING"] = "cp1252"
-    assert "\nepsilon >= 1\n" in project.run(code=1)
+    output = project.run(code=1)
+    assert "\nepsilon >= 1\n" in output
+    assert "\n" + "    epsilon".ljust(36) + ">= 1".ljust(16) + "0\n" in output
+
+
+def test_labels_explain_themselves(project):
+    project.write("""
+        @claim("t.words", "", note="It fails at slow scale.")
+        def test_words(runs, verify):
+            runs.draws(1000, lambda rng: rng.random())
+            verify("error", exact(1, 8, statistic="minimum"), at_least(1), paper=1)
+            verify("rate", exact(0.5), near(0.4, rel=0.5), paper=0.4)
+            verify.table("Means", [{"x": mean(runs.draws(30, lambda rng: rng.normal()))}])
+    """)
+    assert "It fails at slow scale." in project.run("--claims-html=page.html")
+    page = (project.path / "page.html").read_text("utf-8")
+    parts = "1.00 (minimum over 8 runs)", "≥ 1 (as in the paper)", "30 draws for each measurement"
+    assert all(part in page for part in parts)
+    assert "0.4 ± 0.2 (our tolerance; the paper has 0.4)" in page
+    assert "Test file: <code>test_claims.py" in page
+
+
+def test_point_at_zero_is_drawn():
+    verify = Verify()
+    verify.figure("noise", "error", Curve("measured", [0, 0.1, 0.2], [1, 10, 100]))
+    (axes,) = drawing.plot_figure(verify.figures[0]).axes
+    assert (axes.get_xscale(), axes.get_yscale(), axes.get_xlim()[0] < 0) == ("linear", "log", True)
+
+
+@pytest.mark.parametrize("panel_count", [1, 2, 3, 10])
+def test_labels_and_legend_fit_the_figure(panel_count):
+    curves = [Curve("x", [1, 9], [1, 2], panel=f"measure {index}") for index in range(panel_count)]
+    verify, label = Verify(), "value ÷ value at the smallest m at width=128"
+    verify.figure("m", label, Curve("generalization gap (slope -0.5)", [1, 9], [2, 1]), *curves)
+    (figure := drawing.plot_figure(verify.figures[0])).draw_without_rendering()
+    boxes = [part.get_tightbbox() for part in (*figure.axes, *figure.texts)]
+    assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+    assert not any(box.overlaps(figure.legends[0].get_tightbbox()) for box in boxes)
 
 
 @pytest.mark.skipif(not shutil.which("chromedriver"), reason="install chromium and chromedriver")
@@ -138,10 +183,11 @@ def test_page_in_browser(project, output):
             evaluate("document.scripts.length + performance.getEntriesByType('resource').length")
             == 0
         )
-        assert evaluate("document.querySelector('h2').textContent") == "Not reproduced"
+        assert evaluate("document.querySelector('h2').textContent") == "Unexpected failures"
         assert evaluate("document.querySelectorAll('.statement')[1].textContent") == SPECIAL_TEXT
         assert evaluate("document.querySelector('.statement sub').textContent") == "gen"
-        assert SPECIAL_TEXT in evaluate("document.querySelector('figure svg').textContent")
+        words = evaluate("document.querySelector('figure svg').textContent").split()
+        assert SPECIAL_TEXT in " ".join(words)
         assert "1 reproduced" in evaluate("document.querySelector('.counts').textContent")
         for scheme, is_light in (("light", True), ("dark", False)):
             media = {"features": [{"name": "prefers-color-scheme", "value": scheme}]}

@@ -100,7 +100,7 @@ def test_table_recipe(example, code, project, rng):
     project.write(code("own-work.md", 1).replace("equal variances", ""), header="")
     assert "runs would decide it" in " ".join(project.run(code=1).split())
     example("own-work.md", 1)
-    assert "measured [90%]" in project.run("--claims-error-rate=0.1")
+    assert "measured [90% interval]" in project.run("--claims-error-rate=0.1")
     assert (get_only_result(project)["looks"], project.report["error_rate"]) == (1, 0.1)
 
 

@@ -97,18 +97,6 @@ def test_full_cache_loses_no_result(project):
     assert not [*project.cache.rglob("*.run"), *project.cache.rglob("*.tmp")]
 
 
-def test_run_that_stops_early_writes_no_report(project):
-    project.write("""
-        @claim("t.fails", "")
-        def test_fails(verify): verify("x", exact(-1), at_least(0))
-
-        @claim("t.never-reached", "")
-        def test_later(verify): verify("x", exact(1), at_least(0))
-    """)
-    assert "no report was written" in project.run("-x", code=1)
-    assert not project.report_file.exists()
-
-
 def test_segmentation_fault_is_not_reported_as_memory(project):
     project.write("""
         @claim("t.crash", "")

@@ -1,8 +1,13 @@
 """The mirror argument
 
 If a learner usually generalizes, yet errs on a mirror sample that is as likely as its own, then no
-uniform-convergence bound for it is small. This is checked exactly, on problems small enough to
-enumerate. ε_unif-alg is the best bound that uniform convergence can give.
+uniform-convergence bound for it is small. This is checked exactly, on random problems that are
+small enough to enumerate.
+
+A bound may fail with probability δ, so it need only hold on a set of typical samples, whose
+probability is at least 1−δ. ε_gen is the best such bound on the learner's own generalization gap.
+ε_unif is the best one that holds for all classifiers at once, and ε_unif-alg the best for those
+that the learner returns on typical samples. ε is a limit on the risk.
 """
 
 from fractions import Fraction
@@ -18,12 +23,13 @@ cacheable(__name__)
 CASE_COUNT = 200
 # Masses and losses are fractions with small denominators, so whatever is positive exceeds this.
 POSITIVE = at_least(1e-4)
-COLLAPSING = control("a φ that sends every point to the same one", CollapsingMirror)
+COLLAPSING = control("a mirror that sends every point to the same one", CollapsingMirror)
 
 
 @claim(
     "mirror.ordering",
-    "ε_gen ≤ ε_unif-alg ≤ ε_unif, each computed from its definition.",
+    "No uniform bound is smaller than the learner’s own gap: ε_gen ≤ ε_unif-alg ≤ ε_unif, each "
+    "computed from its definition.",
     control=control("a class that omits the learner’s outputs", OmitsOutputs),
 )
 def test_ordering(any_learner, runs, verify):
@@ -34,15 +40,16 @@ def test_ordering(any_learner, runs, verify):
         return {"lower": eps_unif_alg - problem.compute_eps_gen(), "upper": eps_unif - eps_unif_alg}
 
     examples = runs.examples(CASE_COUNT, any_learner.generate_cases, compute_differences)
-    verify("least ε_unif − ε_unif-alg", examples.smallest("upper"), at_least(0))
-    verify("least ε_unif-alg − ε_gen", examples.smallest("lower"), at_least(0))
-    verify("largest ε_unif-alg − ε_gen", examples.largest("lower"), POSITIVE)
+    verify("ε_unif − ε_unif-alg", examples.smallest("upper"), at_least(0), paper=0)
+    verify("ε_unif-alg − ε_gen", examples.smallest("lower"), at_least(0), paper=0)
+    verify("ε_unif-alg − ε_gen, which is not always 0", examples.largest("lower"), POSITIVE)
 
 
 @claim(
     "mirror.union-bound",
-    "For every S_δ of mass ≥ 1−δ, the four events (S ∈ S_δ, φ(S) ∈ S_δ, risk ≤ ε, error 1 on "
-    "φ(S)) hold together with probability ≥ 1 − 3δ − Pr[error on φ(S) ≠ 1].",
+    "Four events hold together with probability at least 1 − 3δ − q: S is typical, S′ is typical, "
+    "the risk is at most ε, and all of S′ is misclassified. Here q is the probability that the "
+    "last one fails.",
     control=COLLAPSING,
 )
 def test_union_bound(any_learner, runs, verify):
@@ -51,14 +58,21 @@ def test_union_bound(any_learner, runs, verify):
         return {"slack": case.problem.compute_min_joint_probability() - bound, "bound": bound}
 
     examples = runs.examples(CASE_COUNT, any_learner.generate_cases, compute_slack)
-    verify("least probability − union bound", examples.smallest("slack"), at_least(0))
-    verify("largest union bound that was tried", examples.largest("bound"), at_least(0.5))
+    verify(
+        "probability of all four events − its lower bound",
+        examples.smallest("slack"),
+        at_least(0),
+        paper=0,
+    )
+    verify(
+        "that lower bound, which is not always trivial", examples.largest("bound"), at_least(0.5)
+    )
 
 
 @claim(
     "mirror.lower-bound",
-    "If the risk is ≤ ε with probability 1−δ, and 1 − 3δ − Pr[error on φ(S) ≠ 1] is positive, then "
-    "ε_unif-alg ≥ 1−ε. At δ = 1/4 this needs Pr[error on φ(S) ≠ 1] strictly under 1/4.",
+    "If the risk is at most ε with probability 1−δ, and all of S′ is misclassified except with a "
+    "probability q under 1 − 3δ, then ε_unif-alg is at least 1−ε.",
     control=COLLAPSING,
 )
 def test_lower_bound(memorizer, runs, verify):
@@ -67,8 +81,8 @@ def test_lower_bound(memorizer, runs, verify):
         return {"slack": slack, "bound": case.problem.compute_union_bound()}
 
     examples = runs.examples(CASE_COUNT, memorizer.generate_cases, compute_slack)
-    verify("least ε_unif-alg − (1−ε)", examples.smallest("slack"), at_least(0))
-    verify("the premise: least union bound", examples.smallest("bound"), POSITIVE)
+    verify("ε_unif-alg − (1−ε)", examples.smallest("slack"), at_least(0), paper=0)
+    verify("1 − 3δ − q, which must be positive", examples.smallest("bound"), POSITIVE)
 
     # Four even points. One sample has high risk, and on one the mirror error is 0.
     losses = np.array([[1, 1, 1, 1], [0, 0, 0, 0], [0, 0, 0, 1], [0, 0, 1, 0]])
@@ -79,13 +93,13 @@ def test_lower_bound(memorizer, runs, verify):
     epsilon = boundary_problem.compute_quantile(boundary_problem.risks)
     is_on_boundary = boundary_problem.compute_union_bound() == 0
     deficit = 1 - epsilon - boundary_problem.compute_eps_unif_alg() if is_on_boundary else 0
-    verify("(1−ε) − ε_unif-alg in a case where the union bound is 0", exact(deficit), POSITIVE)
+    verify("(1−ε) − ε_unif-alg in a case with δ = q = 1/4", exact(deficit), POSITIVE)
 
 
 @claim(
     "mirror.one-sided",
-    "On the mirror sample the empirical error is above the risk, and with S_δ the low-risk "
-    "samples, the one-sided supremum of L_D − L̂_S stays ≤ ε.",
+    "The failure has one direction: the error on S′ is far above the risk. A bound that only "
+    "limits how far the risk exceeds the error can stay at ε.",
     control=control("a learner with high risk", HighRisk),
 )
 def test_one_sided(memorizer, runs, verify):
@@ -96,15 +110,16 @@ def test_one_sided(memorizer, runs, verify):
         }
 
     examples = runs.examples(CASE_COUNT, memorizer.generate_cases, compute_slacks)
-    verify("least ε − one-sided supremum", examples.smallest("slack"), at_least(0))
-    verify("least error on φ(S) − risk", examples.smallest("excess"), POSITIVE)
+    verify("ε − largest value of risk minus error", examples.smallest("slack"), at_least(0))
+    verify("error on S′ − risk", examples.smallest("excess"), POSITIVE)
 
 
 @claim(
     "mirror.hypothesis-dependent",
-    "A bound that may depend on h, but must hold on all of S_δ, is still ≥ 1−ε on every h_S that "
-    "has risk ≤ ε, errs on all of φ(S), and has both S and φ(S) in S_δ.",
-    control=control("a bound that need hold only on its own S", OwnSampleOnly),
+    "It does not help to let the bound depend on the classifier. If it must hold on all typical "
+    "samples, it is at least 1−ε for each h_S that has risk at most ε and misclassifies all of a "
+    "typical S′.",
+    control=control("a bound that need hold only on its own training sample", OwnSampleOnly),
 )
 def test_hypothesis_dependent(memorizer, runs, verify):
     def compute_slack(case):
@@ -115,5 +130,9 @@ def test_hypothesis_dependent(memorizer, runs, verify):
         return {"slack": slack, "witnesses": witnesses.sum(axis=1).min()}
 
     examples = runs.examples(CASE_COUNT, memorizer.generate_cases, compute_slack)
-    verify("least bound − (1−ε)", examples.smallest("slack"), at_least(0))
-    verify("fewest such samples, over all S_δ", examples.smallest("witnesses"), at_least(1))
+    verify("bound − (1−ε)", examples.smallest("slack"), at_least(0), paper=0)
+    verify(
+        "number of such classifiers, for any set of typical samples",
+        examples.smallest("witnesses"),
+        at_least(1),
+    )

@@ -1,7 +1,11 @@
 """The linear classifier generalizes
 
+Each input has a signal part x₁ = 2y·u, which tells its label y, and a noise part x₂ of dimension D,
+which does not. The learned weights w have the same two parts, w₁ and w₂. A margin is the label
+times the output, and is positive where the classifier is right.
+
 Gradient descent memorizes the noise of each training point, which gives it a margin of 4 + 32. A
-fresh point gets only the signal's 4, and that is enough.
+test point gets only the signal's 4, and that is enough.
 """
 
 import numpy as np
@@ -43,8 +47,8 @@ SAMPLE_COUNT, FRESH_POINT_COUNT = 64, 2000
 
 @claim(
     "linear.gradient-descent",
-    "Gradient descent (autograd, rate 1, one epoch, any order or batching) gives w = Σ yᵢxᵢ, so "
-    "w₁ = 2m·u.",
+    "One epoch of gradient descent at learning rate 1, in any order and any batches, adds up the "
+    "points: w = Σ yᵢxᵢ, so w₁ = 2m·u.",
     control=control("two epochs", TwoPasses),
 )
 def test_gradient_descent(linear, runs, verify):
@@ -60,14 +64,15 @@ def test_gradient_descent(linear, runs, verify):
         }
 
     examples = runs.examples(100, lambda: generate_shapes(linear), compute_errors)
-    verify("largest ‖w − Σ yᵢxᵢ‖∞", examples.largest("w"), ROUNDING)
-    verify("largest ‖w₁ − 2m·u‖∞", examples.largest("w1"), ROUNDING)
+    verify("largest entry of w − Σ yᵢxᵢ", examples.largest("w"), ROUNDING)
+    verify("largest entry of w₁ − 2m·u", examples.largest("w1"), ROUNDING)
 
 
 @claim(
     "linear.margin-identity",
-    "yᵢh(xᵢ) = 4 + ‖x₂ᵢ‖² + a cross term, and the mirror point gives 4 − ‖x₂ᵢ‖² − the cross term.",
-    control=control("‖u‖ = 2/√m", signal=2.0),
+    "A training point’s margin is 4, plus the squared norm of its noise, plus a term from the "
+    "other points’ noise. For its mirror point, the last two change their sign.",
+    control=control("a signal twice as strong", signal=2.0),
 )
 def test_margin_identity(linear, runs, verify):
     def compute_errors(shape):
@@ -82,46 +87,60 @@ def test_margin_identity(linear, runs, verify):
         }
 
     examples = runs.examples(100, lambda: generate_shapes(linear), compute_errors)
-    verify("largest deviation from the identity on S", examples.largest("S"), ROUNDING)
-    verify("largest deviation from the identity on S′", examples.largest("S′"), ROUNDING)
+    verify("deviation from the formula on S", examples.largest("S"), ROUNDING)
+    verify("deviation from the formula on S′", examples.largest("S′"), ROUNDING)
 
 
 @claim(
     "linear.margin",
-    "The mean training margin is 4 + 32: the signal plus the point’s own noise.",
+    "The mean training margin is 4 + 32: the signal’s part plus the point’s own noise.",
     control=control("noise variance 16/D", noise=16.0),
 )
 def test_margin(linear, runs, verify):
     results = runs.draws(DEFAULT_DRAW_COUNT, linear.run)
-    verify("mean training margin", mean(results.train.mean(axis=1)), near(36, 0.5))
+    verify("mean training margin", mean(results.train.mean(axis=1)), near(36, 0.5), paper=36)
 
 
-@claim("linear.margin-spread", "Training margins scatter by 32·√(m/D).", control=SUBSPACE)
+@claim(
+    "linear.margin-spread",
+    "The training margins have the standard deviation 32·√(m/D).",
+    control=SUBSPACE,
+)
 def test_margin_spread(linear, runs, verify):
     for m, D in ((20, 400), (20, 8000), (80, 1000), (150, 3000)):
         spreads = runs.draws(6000 // m, changed(linear, m=m, D=D).run).train.std(axis=1, ddof=1)
         ratio = mean(spreads / (32 * np.sqrt(m / D)))
-        verify(f"spread of the margins ÷ 32√(m/D) at m = {m}, D = {D}", ratio, near(1, 0.1))
+        verify(
+            f"standard deviation of the margins ÷ 32√(m/D) at m = {m}, D = {D}",
+            ratio,
+            near(1, 0.1),
+            paper=1,
+        )
 
 
 @claim(
     "linear.memorization",
-    "w₂ supplies 32/36 of the training margin, and none of the mean fresh margin.",
+    "The memorized noise supplies 32/36 of the training margin, and none of the mean test margin.",
     control=control("noise variance 4/D", noise=4.0),
 )
 def test_memorization(small_linear, runs, verify):
     results = runs.draws(128, small_linear.run)
     fraction = results.noise.mean(axis=1) / results.train.mean(axis=1)
-    verify("w₂’s fraction of the training margin", mean(fraction), near(32 / 36, 0.01))
+    verify(
+        "fraction of the training margin that comes from the noise",
+        mean(fraction),
+        near(32 / 36, 0.01),
+        paper=32 / 36,
+    )
     fresh = runs.draws(SAMPLE_COUNT, small_linear.fresh, FRESH_POINT_COUNT)
     fraction = 1 - fresh.signal / fresh.margins.mean(axis=1)
-    verify("w₂’s fraction of the mean fresh margin", mean(fraction), near(0, 0.01))
+    verify("that fraction of the mean test margin", mean(fraction), near(0, 0.01), paper=0)
 
 
 @claim(
     "linear.gram",
-    "The noise Gram matrix is near 32·I: its spectral deviation, relative to 32, shrinks like "
-    "√(m/D).",
+    "The noise vectors are nearly orthogonal: their matrix of inner products is near 32 times the "
+    "identity. Its relative deviation, in the spectral norm, shrinks like √(m/D).",
     control=SUBSPACE,
 )
 def test_gram(linear, runs, verify):
@@ -134,35 +153,40 @@ def test_gram(linear, runs, verify):
     }
     by_m = {m: runs.draws(DEFAULT_DRAW_COUNT, compute_deviation, m, 4000) for m in (32, 64, 128)}
     # The largest eigenvalue nears its limit as m^(−2/3), which steepens the fit by about 0.08.
-    verify("exponent of the spectral deviation in D", exponent(by_d), near(-0.5, 0.1))
-    verify("its exponent in m", exponent(by_m), near(0.5, 0.2))
+    verify("exponent of the deviation in D", exponent(by_d), near(-0.5, 0.1), paper=-0.5)
+    verify("exponent of the deviation in m", exponent(by_m), near(0.5, 0.2), paper=0.5)
     # The Marchenko–Pastur edge lies at 2√(m/D) + m/D.
     verify("deviation ÷ √(m/D) at m = 128", mean(by_m[128] / np.sqrt(128 / 4000)), near(2.2, 0.3))
 
 
 @claim(
     "linear.fresh-output",
-    "Given S, a fresh margin is Gaussian with mean 4 and variance 32‖w₂‖²/D ≈ 1024·m/D.",
-    control=control("fresh points reuse the training noise", ReusedNoise),
+    "For a trained classifier, the margin of a test point is Gaussian with mean 4 and variance "
+    "32‖w₂‖²/D, which is about 1024·m/D.",
+    control=control("test points reuse the training noise", ReusedNoise),
 )
 def test_fresh_output(small_linear, runs, verify):
     m, D = small_linear.m, small_linear.D
     fresh = runs.draws(SAMPLE_COUNT, small_linear.fresh, FRESH_POINT_COUNT)
     variances, predicted = fresh.margins.var(axis=1, ddof=1), 32 * fresh.w2_norm**2 / D
-    verify("mean fresh margin", mean(fresh.margins.mean(axis=1)), near(4, 0.2))
-    verify("variance ÷ (32‖w₂‖²/D)", mean(variances / predicted), near(1, 0.05))
-    verify("variance ÷ (1024·m/D)", mean(variances / (1024 * m / D)), near(1, 0.05))
+    verify("mean test margin", mean(fresh.margins.mean(axis=1)), near(4, 0.2), paper=4)
+    verify("variance ÷ (32‖w₂‖²/D)", mean(variances / predicted), near(1, 0.05), paper=1)
+    verify("variance ÷ (1024·m/D)", mean(variances / (1024 * m / D)), near(1, 0.05), paper=1)
     standard = (fresh.margins - 4) / np.sqrt(predicted)[:, None]
     # A uniform or a Laplace law of the same variance misses one of these by 0.02 or more.
     for z in (-2, -1, 0, 1, 2):
         fraction = mean(np.mean(standard <= z, axis=1))
-        verify(f"Pr[standardized margin ≤ {z}]", fraction, near(ndtr(z), 0.0125))
+        verify(
+            f"fraction of test margins below the mean {z:+} standard deviations",
+            fraction,
+            near(ndtr(z), 0.0125),
+        )
 
 
 @claim(
     "linear.test-error",
-    "The risk is Pr[N(0,1) > √(D/m)/8], and counted errors agree with the exact risk.",
-    control=control("‖u‖ = 0.8/√m", signal=0.8),
+    "The risk is the probability that a standard Gaussian exceeds √(D/m)/8.",
+    control=control("a signal 0.8 times as strong", signal=0.8),
 )
 def test_test_error(small_linear, runs, verify):
     ratios, risks = np.array([25, 50, 100, 200, 400]), []
@@ -171,20 +195,23 @@ def test_test_error(small_linear, runs, verify):
         risk = runs.draws(
             DEFAULT_DRAW_COUNT, changed(small_linear, D=int(ratio * small_linear.m)).run
         ).risk
-        verify(f"risk ÷ formula at D/m = {ratio}", mean(risk / formula), near(1, 0.1))
+        verify(f"risk ÷ formula at D/m = {ratio}", mean(risk / formula), near(1, 0.1), paper=1)
         risks.append(risk.mean())
     for problem in (small_linear, changed(small_linear, D=small_linear.D // 8)):
         fresh = runs.draws(SAMPLE_COUNT, problem.fresh, FRESH_POINT_COUNT)
         counted = (fresh.margins <= 0).mean(axis=1) / fresh.risk
-        verify(f"counted errors ÷ exact risk at D = {problem.D}", mean(counted), near(1, 0.1))
-    curves = Curve("measured", ratios, risks, "points"), Curve("Φ(−√(D/m)/8)", ratios, predicted)
+        verify(f"counted errors ÷ exact risk at D = {problem.D:,}", mean(counted), near(1, 0.1))
+    curves = (
+        Curve("measured", ratios, risks, "points"),
+        Curve("the paper’s formula", ratios, predicted),
+    )
     verify.figure("D/m", "risk", *curves)
 
 
 @claim(
     "linear.dimension",
-    "The least D that gives risk ≤ ε is linear in m and, for small ε, in ln(1/ε), with slope "
-    "near 128·m. Errors counted on real vectors confirm it.",
+    "The smallest noise dimension D that gives a risk of at most ε is linear in m and, for small "
+    "ε, in ln(1/ε), with a slope near 128·m.",
     control=control("noise variance that shrinks more slowly than 1/D", SlowlyShrinkingNoise),
 )
 def test_dimension(exact_linear, runs, verify):
@@ -196,7 +223,7 @@ def test_dimension(exact_linear, runs, verify):
     by_m = {
         m: runs.draws(DEFAULT_DRAW_COUNT, find_least_dimension, m, 0.01) for m in (30, 300, 3000)
     }
-    verify("exponent of the least D in m", exponent(by_m), near(1, 0.03))
+    verify("exponent of the smallest sufficient D in m", exponent(by_m), near(1, 0.03), paper=1)
     m = exact_linear.m
     fit = slope(
         {
@@ -206,14 +233,14 @@ def test_dimension(exact_linear, runs, verify):
     )
     # The Gaussian tail's prefactor lowers the slope by 64/ln(1/ε): about 3 here.
     for (start, end), step in fit.steps().items():
-        verify(f"slope ÷ m for ln(1/ε) from {start:g} to {end:g}", step, near(128, 6.4))
+        verify(f"slope of D/m in ln(1/ε), from {start:g} to {end:g}", step, near(128, 6.4))
     for m, epsilon in ((2, 0.1), (4, 0.05)):
         dimensions = runs.draws(DEFAULT_DRAW_COUNT, find_least_dimension, m, epsilon)
         problem = changed(exact_linear, m=m, D=round(dimensions.mean()))
         margins = runs.draws(DEFAULT_DRAW_COUNT, problem.fresh, 2 * FRESH_POINT_COUNT).margins
         counted = mean(np.mean(margins <= 0, axis=1) / epsilon)
         # A D that is 15% off would move these risks by 16% and by 24%.
-        verify(f"counted errors ÷ ε at m = {m}, ε = {epsilon}", counted, near(1, 0.15))
+        verify(f"error counted at that D ÷ ε, at m = {m}, ε = {epsilon}", counted, near(1, 0.15))
 
 
 def compare_with_interpolant(problem, rng):
@@ -233,8 +260,9 @@ def compare_with_interpolant(problem, rng):
 
 @claim(
     "linear.min-norm",
-    "w is nearly the minimum-norm interpolant Xᵀ(XXᵀ)⁻¹y: their cosine tends to 1 as D/m grows, "
-    "and the ratio of their norms is 36.",
+    "The learned w points nearly in the direction of the interpolant, the shortest weight vector "
+    "that fits the labels exactly. Their cosine tends to 1 as D/m grows, and w is 36 times as "
+    "long.",
     control=control("D near m", D=40),
 )
 def test_min_norm(small_linear, runs, verify):
@@ -242,7 +270,12 @@ def test_min_norm(small_linear, runs, verify):
         D: runs.draws(48, compare_with_interpolant, changed(small_linear, D=D))
         for D in (small_linear.D // 2, small_linear.D, 4 * small_linear.D)
     }
-    verify("‖w‖ ÷ the interpolant’s norm", mean(results[small_linear.D]["norm ratio"]), near(36, 1))
+    verify(
+        "‖w‖ ÷ the interpolant’s norm",
+        mean(results[small_linear.D]["norm ratio"]),
+        near(36, 1),
+        paper=36,
+    )
     # Margins scatter by √(m/D) of their size, so 1 − cosine is of order m/D.
     gaps = {D: 1 - result["cosine"] for D, result in results.items()}
     verify("exponent of 1 − cosine in D", exponent(gaps), near(-1, 0.3))
@@ -251,8 +284,8 @@ def test_min_norm(small_linear, runs, verify):
 
 @claim(
     "linear.example",
-    "With K = 5, m = 100 and D = 20,000, w and the minimum-norm interpolant have cosine 0.997; "
-    "both have risk 4% and err on all of S′.",
+    "With m = 100 and D = 20,000, w and the shortest weight vector that fits the labels have "
+    "cosine 0.997. Both have a risk of 4%, and misclassify all of S′.",
     control=control("D = 2,000", D=2000),
     origin="worked example, not in the paper",
 )
@@ -262,7 +295,7 @@ def test_example(linear, runs, verify):
     for index, name in enumerate(["w", "the interpolant"]):
         verify(f"risk of {name}", mean(results["risks"][:, index]), near(0.04, 0.005))
         verify(
-            f"least error of {name} on S′",
+            f"error of {name} on S′",
             measure_minimum(results["mirror errors"][:, index]),
             near(1, 0),
         )
@@ -270,8 +303,9 @@ def test_example(linear, runs, verify):
 
 @claim(
     "linear.norm-growth",
-    "‖w‖ grows like m^0.5, so ‖w‖/(γ√m) does not fall.",
-    control=control("‖u‖ = 1, so that the signal dominates", UnitSignal),
+    "The norm ‖w‖ grows like √m, so the usual margin bound ‖w‖/(γ√m), at margin γ, does not fall "
+    "with m.",
+    control=control("a signal that does not shrink with m", UnitSignal),
     origin="derived here",
 )
 def test_norm_growth(small_linear, runs, verify):
@@ -287,4 +321,4 @@ def test_norm_growth(small_linear, runs, verify):
     norm, bound = (exponent({m: result[:, k] for m, result in results.items()}) for k in range(2))
     verify("exponent of ‖w‖ in m", norm, near(0.5, 0.03))
     verify("exponent of ‖w‖/(γ√m), γ the median margin", bound, at_least(-0.03))
-    verify.figure("m", "‖w‖", norm.curve("measured"))
+    verify.figure("sample size m", "‖w‖", norm.curve("measured"))

@@ -1,8 +1,14 @@
 """Uniform convergence fails for the linear classifier
 
-Negating the noise gives a sample S′ that is as likely as S. There the memorized noise counts
+Negating the noise gives a mirror sample S′ that is as likely as S. There the memorized noise counts
 against each point, whose margin is 4 − 32, so every bound that must cover S′ is near 1.
+
+δ is the probability with which a bound may fail. The margin loss at γ is 1 for a margin up to 0,
+and falls linearly to 0 at margin γ; at γ = 0 it is the error rate. Checks marked “exact sampler”
+draw the margins from their known distribution, which allows sizes that real vectors do not.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import chdtri, ndtri
@@ -14,16 +20,18 @@ from pytest_claims import (
     changed,
     claim,
     control,
+    experiment,
     mean,
     near,
     proportion,
 )
 from unifconv.certificate import certificate, generalization_gap
-from unifconv.linear import ExactLinear, compute_margins, to_exact_sampler
+from unifconv.linear import Linear, compute_margins, to_exact_sampler
 from unifconv.problems.base import Gap, compute_margin_loss
 from unifconv_fixtures.checks import (
     DEFAULT_DRAW_COUNT,
     measure_maximum,
+    measure_minimum,
     verify_same_law,
 )
 from unifconv_fixtures.controls import DROP_W2, NoMirror, ShiftedNoise
@@ -36,17 +44,18 @@ DELTA = 0.25
 
 @claim(
     "linear.mirror-margin",
-    "The mean margin on S′ is 4 − 32.",
-    control=control("φ is the identity", NoMirror),
+    "The mean margin on the mirror sample S′ is 4 − 32.",
+    control=control("a mirror that changes nothing", NoMirror),
 )
 def test_mirror_margin(linear, runs, verify):
     results = runs.draws(DEFAULT_DRAW_COUNT, linear.run)
-    verify("mean margin on S′", mean(results.mirror.mean(axis=1)), near(-28, 0.5))
+    verify("mean margin on S′", mean(results.mirror.mean(axis=1)), near(-28, 0.5), paper=-28)
 
 
 @claim(
     "linear.mirror-error",
-    "The loss on S′ is exactly 1, for every γ ≥ 0, in at least 99% of samples.",
+    "With high probability, every point of S′ is misclassified, so that the margin loss on S′ is "
+    "1 at every γ.",
     control=control("noise variance 2/D", noise=2.0),
 )
 def test_mirror_error(small_linear, runs, verify):
@@ -58,44 +67,50 @@ def test_mirror_error(small_linear, runs, verify):
     large = to_exact_sampler(changed(small_linear, m=1000, D=200_000))
     for name, problem in (("real vectors", small_linear), ("m = 1,000, exact sampler", large)):
         fraction = proportion(runs.draws(1200, has_mirror_loss_one, problem))
-        verify(f"fraction of samples with loss 1 on S′: {name}", fraction, at_least(0.99))
+        verify(f"fraction of samples with loss 1 on S′, {name}", fraction, at_least(0.99))
 
 
-def count_mirror_failures(problem, sample_count, rng):
-    """Return the fraction of samples in which every point of S′ is misclassified."""
-    if isinstance(problem, ExactLinear):
-        margins = problem.run_many(sample_count, rng).mirror
-    else:
-        margins = np.array([problem.run(rng).mirror for _ in range(sample_count)])
-    return np.mean(margins.max(axis=1) <= 0)
+def predict_dimension(m, delta):
+    return (32 / 28) ** 2 * m * ndtri((1 - delta) ** (1 / m)) ** 2
+
+
+def is_mirror_all_wrong(problem, rng):
+    return bool(problem.run(rng).mirror.max() <= 0)
+
+
+def list_dimension_cases(linear):
+    """Yield a description, a set-up and δ for each case."""
+    for m, delta in ((3000, 0.25), (300, 0.25), (30, 0.25), (300, 0.05)):
+        yield (
+            f"m = {m:,}, δ = {delta}, exact sampler",
+            to_exact_sampler(changed(linear, m=m)),
+            delta,
+        )
+    yield "m = 30, δ = 0.25, real vectors", changed(linear, m=30), 0.25
 
 
 @claim(
     "linear.mirror-dimension",
-    "The least D at which all of S′ is misclassified with probability 1−δ is (32/28)²·m·z² ± 10%, "
-    "where Φ(z)^m = 1−δ. It therefore grows like m·ln(m/δ).",
+    "All of S′ is misclassified with probability 1−δ once D reaches (32/28)²·m·z², where m "
+    "standard Gaussians all stay under z with probability 1−δ. That D grows like m·ln(m/δ).",
     control=control("noise variance 16/D", noise=16.0),
     origin="derived here",
 )
 def test_mirror_dimension(small_linear, runs, verify):
-    cases = [(m, 0.25, "exact sampler") for m in (3000, 300, 30)]
-    for m, delta, method in [*cases, (300, 0.05, "exact sampler"), (30, 0.25, "real vectors")]:
-        predicted = (32 / 28) ** 2 * m * ndtri((1 - delta) ** (1 / m)) ** 2
-        # The probability rises with D, so these two checks enclose the least D.
+    for case, problem, delta in list_dimension_cases(small_linear):
+        predicted = predict_dimension(problem.m, delta)
+        # The probability rises with D, so these two checks enclose the smallest D.
         for factor, expected in ((1.1, at_least(1 - delta)), (0.9, at_most(1 - delta))):
-            problem = changed(small_linear, m=m, D=round(factor * predicted))
-            problem = to_exact_sampler(problem) if method == "exact sampler" else problem
-            sample_count = 100 if delta == 0.25 else 250
-            rates = runs.draws(DEFAULT_DRAW_COUNT, count_mirror_failures, problem, sample_count)
-            name = f"Pr[error 1 on S′] at {factor} × the formula, m = {m:,}, δ = {delta}: {method}"
-            verify(name, mean(rates), expected)
+            scaled = changed(problem, D=round(factor * predicted))
+            rate = proportion(runs.draws(2500, is_mirror_all_wrong, scaled))
+            verify(f"probability at {factor} times that D; {case}", rate, expected)
 
 
 @claim(
     "linear.mirror-law",
-    "S′ has the law of S: φ is an involution that keeps the density, and a two-sample comparison "
-    "that can see a planted change finds none.",
-    control=control("noise with a mean", ShiftedNoise),
+    "S′ has the same distribution as S. The mirror preserves the density, mirroring twice gives S "
+    "again, and a test that detects a planted change finds none.",
+    control=control("noise whose mean is not 0", ShiftedNoise),
 )
 def test_mirror_law(small_linear, runs, verify):
     problem = changed(small_linear, m=500, D=20)
@@ -111,15 +126,29 @@ def test_mirror_law(small_linear, runs, verify):
         return np.abs(after - before).max()
 
     verify(
-        "change in the density",
+        "change in a point’s density under the mirror",
         measure_maximum(runs.draws(8, compute_density_change)),
         at_most(1e-9),
     )
 
 
+def compute_gaps(problem, rng):
+    """Return the margin loss on S, on S′ and on the whole distribution, by γ."""
+    run, gaps = problem.run(rng), {}
+    for gamma in (0, 1):
+        # The loss is the mean, over thresholds from 0 to γ, of the rate of margins below them.
+        thresholds = gamma * (np.arange(200) + 0.5) / 200
+        risk = problem.compute_risk(run.signal - thresholds, run.w2_norm).mean()
+        losses = (compute_margin_loss(margins, gamma) for margins in (run.train, run.mirror))
+        gaps[gamma] = Gap(*losses, risk)
+    return gaps
+
+
 @claim(
     "linear.vacuous",
-    "The training loss is 0 for γ ≤ 1 and ε_gen ≤ ε, yet ε_unif-alg ≥ 1−ε for δ ≤ 1/4.",
+    "The main theorem: the classifier has training loss 0 and a generalization gap of at most ε, "
+    "yet the best uniform-convergence bound, ε_unif-alg, is at least 1−ε. This holds for δ up to "
+    "1/4, at γ = 0 and at γ = 1.",
     control=DROP_W2,
     headline=True,
 )
@@ -127,30 +156,81 @@ def test_vacuous(linear, runs, verify):
     def build_exact_sampler(m):
         return to_exact_sampler(changed(linear, m=m, D=1000 * m))
 
-    for name, problem, epsilon in (
-        ("in the example", linear, 0.05),
-        ("at D/m = 1,000", changed(linear, m=16, D=16_000), 0.001),
-        ("at m = 10⁴, exact sampler", build_exact_sampler(10**4), 0.001),
-        ("at m = 10⁶, exact sampler", build_exact_sampler(10**6), 0.001),
+    # In the example the risks are 0.0386 and 0.0625, and ε is the next round number.
+    for case, problem, epsilons in (
+        ("m = 100, D = 20,000", linear, (0.05, 0.07)),
+        ("m = 16, D = 16,000", changed(linear, m=16, D=16_000), (0.001, 0.001)),
+        ("m = 10⁴, exact sampler", build_exact_sampler(10**4), (0.001, 0.001)),
+        ("m = 10⁶, exact sampler", build_exact_sampler(10**6), (0.001, 0.001)),
     ):
-        # ε_unif-alg only grows as δ shrinks, so δ = 1/4 covers all smaller δ.
-        gaps = runs.draws(32, problem.gap)
-        verify(f"certified ε_unif-alg {name}", certificate(gaps, DELTA), at_least(1 - epsilon))
-        verify(f"ε_gen {name}", generalization_gap(gaps, DELTA), at_most(epsilon))
-        verify(f"training loss at γ = 1 {name}", measure_maximum(gaps.train_error), near(0, 0))
+        for gamma, gaps in runs.draws(32, compute_gaps, problem).items():
+            epsilon, label = epsilons[gamma], f"{case}, γ = {gamma}"
+            # ε_unif-alg only grows as δ shrinks, so δ = 1/4 covers all smaller δ.
+            floor = certificate(gaps, DELTA)
+            verify(f"lower bound on ε_unif-alg; {label}", floor, at_least(1 - epsilon))
+            verify(
+                f"generalization gap; {label}", generalization_gap(gaps, DELTA), at_most(epsilon)
+            )
+            verify(
+                f"training loss; {label}", measure_maximum(gaps.train_error), near(0, 0), paper=0
+            )
     results = runs.draws(DEFAULT_DRAW_COUNT, linear.run)
     fresh = runs.draws(4, linear.fresh, 128).margins
     curves = (
-        estimate_density("S", results.train),
-        estimate_density("fresh points", fresh),
-        estimate_density("S′", results.mirror),
+        estimate_density("training sample S", results.train),
+        estimate_density("test points", fresh),
+        estimate_density("mirror sample S′", results.mirror),
     )
     verify.figure("margin", "density", *curves, axes="linear")
 
 
+@dataclass(frozen=True)
+class Regularized:
+    """Least squares on the labels with a penalty of weight λ on the squared or the ℓ₁ norm."""
+
+    linear: Linear
+    penalty: str = "ridge"
+
+    def compute_errors(self, rng):
+        """Return the risk and the error on S′ for each of `RIDGE_WEIGHTS`."""
+        problem = self.linear
+        x, y = sample = problem.sample(rng)
+        if self.penalty == "ridge":
+            gram = x @ x.T
+            solutions = [np.linalg.solve(gram + w * np.eye(len(y)), y) @ x for w in RIDGE_WEIGHTS]
+        else:  # Soft thresholding, just above the largest weight that noise gives.
+            threshold = problem.sigma * np.sqrt(2 * problem.m * np.log(problem.D))
+            total = y @ x
+            solutions = [total - np.clip(total, -threshold, threshold)] * len(RIDGE_WEIGHTS)
+        mirror = problem.mirror(sample)
+        mirror_errors = [compute_margin_loss(compute_margins(w, mirror)) for w in solutions]
+        return [*map(problem.risk, solutions)], mirror_errors
+
+
+RIDGE_WEIGHTS = (0, 1, 100, 10**4, 10**8)
+regularized = experiment(quick=Regularized(Linear(m=100, D=20_000)))
+
+
+@claim(
+    "linear.ridge",
+    "Weight decay does not help. For any weight λ of the penalty from 0 to 10⁸, ridge regression "
+    "has a small risk and misclassifies all of S′.",
+    control=control("an ℓ₁ penalty, which drops the noise", penalty="ℓ₁"),
+    origin="derived here",
+)
+def test_ridge(regularized, runs, verify):
+    risks, mirror_errors = runs.draws(DEFAULT_DRAW_COUNT, regularized.compute_errors)
+    for index, weight in enumerate(RIDGE_WEIGHTS):
+        verify(
+            f"error on S′ at λ = {weight:,}", measure_minimum(mirror_errors[:, index]), near(1, 0)
+        )
+        verify(f"mean risk at λ = {weight:,}", mean(risks[:, index]), at_most(0.05))
+
+
 @claim(
     "linear.truncated-class",
-    "Fixing w₁ and keeping only a set of w₂ of mass 1−δ leaves the gap ≥ 1−ε.",
+    "Restricting the classifiers does not help: with w₁ fixed and w₂ confined to any set of "
+    "probability 1−δ, some classifier still has a gap near 1 on a typical sample.",
     control=DROP_W2,
 )
 def test_truncated_class(small_linear, runs, verify):
@@ -165,12 +245,14 @@ def test_truncated_class(small_linear, runs, verify):
 
     mirror_error, risk, squared_norm, coordinate = runs.draws(1000, draw_hypothesis)
     for name, is_in_class in (
-        ("a norm ball", squared_norm <= chdtri(problem.D, DELTA)),
+        ("a ball", squared_norm <= chdtri(problem.D, DELTA)),
         ("a half-space", coordinate >= ndtri(DELTA)),
         # The shortest w₂ have the least risk, and so the widest gap.
-        ("a set without the best witnesses", squared_norm >= chdtri(problem.D, 1 - DELTA)),
+        ("a set without the shortest w₂", squared_norm >= chdtri(problem.D, 1 - DELTA)),
     ):
         # A hypothesis outside the class witnesses nothing.
         gaps = Gap(0, np.where(is_in_class, mirror_error, 0), risk)
-        verify(f"certified gap in {name}", certificate(gaps, DELTA), at_least(0.95))
-        verify(f"mass of {name}", proportion(is_in_class), near(1 - DELTA, 0.1))
+        verify(
+            f"lower bound on the largest gap in {name}", certificate(gaps, DELTA), at_least(0.95)
+        )
+        verify(f"probability of {name}", proportion(is_in_class), near(1 - DELTA, 0.1))

@@ -1,14 +1,21 @@
 """PAC-Bayes bounds
 
-A PAC-Bayes bound that is turned into one on a deterministic classifier is two-sided too, and
-inherits the failure. Stochastic classifiers escape it.
+A PAC-Bayes bound speaks of a stochastic classifier, which draws its weights from a posterior Q. It
+grows with the KL divergence of Q from a prior P that has not seen the sample. Below, kl(a‖b) is
+the KL divergence between two coins, and δ the probability with which a bound may fail.
+
+To derandomize such a bound is to turn it into one on the deterministic classifier h_S. It then
+inherits the failure of uniform convergence. Stochastic classifiers escape it. All these claims use
+the linear classifier.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtr
 
 from pytest_claims import (
+    Curve,
     at_least,
     at_most,
     cacheable,
@@ -18,6 +25,7 @@ from pytest_claims import (
     derived,
     exact,
     experiment,
+    exponent,
     mean,
     near,
     proportion,
@@ -31,13 +39,17 @@ from unifconv.evaluation.pacbayes import (
     invert_kl,
     kl,
 )
-from unifconv.linear import ExactLinear, Linear, to_exact_sampler
-from unifconv_fixtures.checks import measure_maximum, measure_minimum
+from unifconv.linear import Linear, to_exact_sampler
+from unifconv_fixtures.checks import DEFAULT_DRAW_COUNT, measure_maximum, measure_minimum
 from unifconv_fixtures.controls import DROP_W2
 
 cacheable(__name__)
 
 DELTA = 0.05
+# The standard deviations of the weights that are tried, over √m. A union bound pays for the choice.
+SPREADS = np.geomspace(0.02, 2, 21)
+# The fractions of the memorized noise that the learner keeps.
+MEMORIES = (1, 0.15, 0.1, 0.03, 0)
 EXP_THREE_HALVES = np.exp(1.5)
 
 
@@ -51,11 +63,43 @@ class NearPosterior:
 
 
 @dataclass(frozen=True)
-class RedrawingPosterior:
-    """Q keeps the fraction `keep` of w₂ and redraws the rest. The prior is the law of w₂."""
+class LearnedPosterior:
+    """The prior knows nothing of the signal: on w₁ it is N(0, s²·I), and Q is N(w₁, s²·I).
 
-    linear: ExactLinear
-    keep: float = 0.0
+    Both draw w₂ from its distribution. Without `redraws_noise`, they treat w₂ as they treat w₁.
+    """
+
+    linear: Linear
+    redraws_noise: bool = True
+
+    def compute_bound(self, m, rng):
+        """Return the best bound over `SPREADS`, with its KL term and the risk that it limits."""
+        problem = to_exact_sampler(changed(self.linear, m=m, D=self.linear.D * m // self.linear.m))
+        run, squared_signal = problem.run(rng), 4 * problem.u @ problem.u
+        squared_noise = problem.sigma**2 * rng.chisquare(problem.D, m)
+        squared_weights = run.signal**2 / squared_signal
+        results = []
+        for spread in SPREADS * np.sqrt(m):
+            if self.redraws_noise:
+                margins, noise_variance, norm = run.signal, m * problem.sigma**2, 0
+            else:
+                margins, noise_variance, norm = run.train, spread**2, run.w2_norm
+            variances = spread**2 * squared_signal + noise_variance * squared_noise
+            error = ndtr(-margins / np.sqrt(variances)).mean()
+            divergence = (squared_weights + norm**2) / (2 * spread**2)
+            budget = (divergence + np.log(2 * m * len(SPREADS) / DELTA)) / (m - 1)
+            results.append((invert_kl(error, budget)[1], divergence, spread))
+        return dict(zip(("bound", "divergence", "spread"), min(results), strict=True))
+
+    def draw_risk(self, spread, rng):
+        """Return the exact risk of one classifier that is drawn from Q, with real vectors."""
+        problem = self.linear
+        w = problem.learn(problem.sample(rng))
+        if self.redraws_noise:
+            w[problem.K :] = np.sqrt(problem.m) * problem.draw_noise(1, rng)[0]
+        count = problem.K if self.redraws_noise else len(w)
+        w[:count] += spread * rng.standard_normal(count)
+        return problem.risk(w)
 
 
 @dataclass(frozen=True)
@@ -64,14 +108,15 @@ class Split:
 
 
 near_posterior = experiment(quick=NearPosterior(Linear(m=16, D=3200)))
-redrawing = experiment(quick=RedrawingPosterior(ExactLinear(m=10_000, D=4_000_000)))
+learned_posterior = experiment(quick=LearnedPosterior(Linear(m=50, D=20_000)))
 split = experiment(quick=Split())
 
 
 @claim(
     "pacbayes.kl-bound",
-    "kl(L̂_S(Q) ‖ L_D(Q)) ≤ (KL(Q‖P) + ln(2m/δ))/(m−1) holds at rate ≥ 1−δ, and limits L_D on "
-    "both sides. For Q near h_S, on S′, it is the lower side that binds.",
+    "With probability 1−δ, kl(error ‖ risk) is at most (KL(Q‖P) + ln(2m/δ))/(m−1), which limits "
+    "the risk from both sides. For a posterior near h_S, evaluated on S′, only the lower limit "
+    "says anything.",
     control=control("the KL term is omitted", kl_weight=0.0),
 )
 def test_kl_bound(near_posterior, runs, verify):
@@ -86,30 +131,41 @@ def test_kl_bound(near_posterior, runs, verify):
 
     linear, spread, coverage = near_posterior.linear, near_posterior.spread, at_least(1 - DELTA)
     on_mirror = runs.draws(240, compute_limits, linear, spread, True)
-    verify("rate at which the bound holds on S′", proportion(on_mirror["holds"]), coverage)
-    verify("on S′, L̂ − L_D", mean(on_mirror["error"] - on_mirror["risk"]), at_least(0.5))
-    verify("on S′, the lower limit on L_D", mean(on_mirror["low"]), at_least(0.001))
     verify(
-        "on S′, the least upper limit on L_D", measure_minimum(on_mirror["high"]), at_least(0.999)
+        "fraction of mirror samples on which the bound holds",
+        proportion(on_mirror["holds"]),
+        coverage,
+        paper=1 - DELTA,
     )
+    verify("error on S′ − risk", mean(on_mirror["error"] - on_mirror["risk"]), at_least(0.5))
+    verify("lower limit on the risk, from S′", mean(on_mirror["low"]), at_least(0.001))
+    verify("upper limit on the risk, from S′", measure_minimum(on_mirror["high"]), at_least(0.999))
     # On S, only a wider Q and more points give an upper limit that comes near the risk.
     large = to_exact_sampler(changed(linear, m=64 * linear.m, D=64 * linear.D))
     on_sample = runs.draws(240, compute_limits, large, 4 * spread, False)
-    verify("rate at which it holds on S, exact sampler", proportion(on_sample["holds"]), coverage)
-    verify("there, upper limit − L_D", mean(on_sample["high"] - on_sample["risk"]), at_most(0.15))
+    verify(
+        "fraction of training samples on which it holds, at m = 1,024",
+        proportion(on_sample["holds"]),
+        coverage,
+        paper=1 - DELTA,
+    )
+    verify(
+        "upper limit from S − risk, at m = 1,024",
+        mean(on_sample["high"] - on_sample["risk"]),
+        at_most(0.15),
+    )
 
 
 @claim(
     "pacbayes.split",
-    "For all a and b in [0, 1], a ≤ e^{3/2}·b + 2·kl(a‖b). This is where e^{3/2} comes from.",
+    "For all a and b from 0 to 1, a ≤ e^{3/2}·b + 2·kl(a‖b). This is where the constant e^{3/2} "
+    "in the next two claims comes from.",
     control=control("the constant 1.2", constant=1.2),
     origin="derived here",
 )
 def test_split(split, verify):
     min_constant = exact(find_min_split_constant())
-    verify(
-        "least constant that would do in place of e^{3/2}", min_constant, at_most(split.constant)
-    )
+    verify("smallest constant that could replace e^{3/2}", min_constant, at_most(split.constant))
 
 
 def measure_floor(runs, problem, floor):
@@ -119,21 +175,37 @@ def measure_floor(runs, problem, floor):
     return derived(floor, certificate(gaps), epsilon), epsilon
 
 
-def verify_concrete_bound(verify, runs, problem, compute_bound, floor):
-    """A real derandomized bound, at its best settings, stays above the floor at large m."""
+def verify_inequality(verify, runs, problem, compute_bound, compute_floor):
+    """A concrete bound stays at or above the measured floor as the learner keeps less noise."""
     large = to_exact_sampler(changed(problem, m=1000 * problem.m, D=1000 * problem.D))
-    bounds = runs.draws(4, lambda rng: compute_bound(large, large.run(rng), DELTA))
-    verify(
-        f"least concrete bound at m = {large.m:,}, exact sampler",
-        measure_minimum(bounds),
-        at_least(floor),
+
+    def draw_bound(learner, rng):
+        return compute_bound(learner, learner.run(rng), DELTA)
+
+    bounds, floors = {}, {}
+    for memory in MEMORIES:
+        learner = changed(large, memory=memory * large.memory)
+        floors[memory] = measure_floor(runs, learner, compute_floor)[0]
+        bounds[memory] = runs.draws(4, draw_bound, learner)
+        excess = derived(np.subtract, measure_minimum(bounds[memory]), floors[memory])
+        name = f"concrete bound − floor, keeping {memory:.0%} of the noise weights"
+        verify(name, excess, at_least(0), paper=0)
+    # Otherwise a bound that is always 1 would pass.
+    verify("concrete bound, keeping none of them", measure_maximum(bounds[0]), at_most(0.01))
+    verify.figure(
+        "fraction of the noise weights that the learner keeps",
+        f"value at m = {large.m:,}",
+        Curve("concrete bound", MEMORIES, [values.mean() for values in bounds.values()], "points"),
+        Curve("floor", MEMORIES, [floor.estimate for floor in floors.values()], "points"),
+        axes="linear",
     )
 
 
 @claim(
     "pacbayes.type-a",
-    "A bound derandomized by perturbation terms is at least e^{−3/2}·ε_unif-alg − (1−e^{−3/2})·ε, "
-    "which is 0.22 for ε ≤ 0.001 and 0.18 in the 4% example.",
+    "A bound that is derandomized by adding how much the noise changes each error has a floor: "
+    "e^{−3/2}·ε_unif-alg − (1−e^{−3/2})·ε, where ε is the generalization gap. For small ε that is "
+    "0.22. A concrete bound of this type is small only where the floor is.",
     control=DROP_W2,
 )
 def test_type_a(low_risk_linear, runs, verify):
@@ -141,17 +213,22 @@ def test_type_a(low_risk_linear, runs, verify):
         return unif_alg / EXP_THREE_HALVES - (1 - 1 / EXP_THREE_HALVES) * epsilon
 
     value, epsilon = measure_floor(runs, low_risk_linear, compute_floor)
-    verify("floor on the bound", value, near(0.22, 0.005), paper=0.22)
-    verify("ε_gen", epsilon, at_most(0.001))
+    verify("floor", value, near(0.22, 0.005), paper=0.22)
+    verify("generalization gap ε", epsilon, at_most(0.001))
     example = changed(low_risk_linear, D=200 * low_risk_linear.m)
-    verify("floor at 4% risk", measure_floor(runs, example, compute_floor)[0], near(0.18, 0.01))
-    verify_concrete_bound(verify, runs, low_risk_linear, compute_perturbation_bound, 0.22)
+    verify(
+        "floor when the risk is 4%",
+        measure_floor(runs, example, compute_floor)[0],
+        near(0.18, 0.01),
+    )
+    verify_inequality(verify, runs, low_risk_linear, compute_perturbation_bound, compute_floor)
 
 
 @claim(
     "pacbayes.type-b",
-    "A bound derandomized by the margin sandwich is at least ε_unif-alg − (e^{3/2}−1)·ε, that is "
-    "1 − e^{3/2}·ε, which is ≥ 0.99 for ε ≤ 0.001.",
+    "A bound that is derandomized by giving up some margin has the floor ε_unif-alg − "
+    "(e^{3/2}−1)·ε, where ε is the generalization gap. For small ε that is near 1. A concrete "
+    "bound of this type is small only where the floor is.",
     control=DROP_W2,
 )
 def test_type_b(low_risk_linear, runs, verify):
@@ -159,24 +236,36 @@ def test_type_b(low_risk_linear, runs, verify):
         return unif_alg - (EXP_THREE_HALVES - 1) * epsilon
 
     value, epsilon = measure_floor(runs, low_risk_linear, compute_floor)
-    verify("floor on the bound", value, at_least(0.99))
-    verify("ε_gen", epsilon, at_most(0.001))
-    verify_concrete_bound(verify, runs, low_risk_linear, compute_sandwich_bound, 0.99)
+    verify("floor", value, at_least(0.99))
+    verify("generalization gap ε", epsilon, at_most(0.001))
+    verify_inequality(verify, runs, low_risk_linear, compute_sandwich_bound, compute_floor)
 
 
 @claim(
     "pacbayes.stochastic",
-    "Stochastic classifiers are not covered: a posterior that redraws w₂ from its law gets a "
-    "non-vacuous KL bound.",
-    control=control("a posterior tight around w₂", keep=0.99),
+    "Stochastic classifiers escape. From a prior that knows nothing of the signal, a posterior "
+    "that learns the signal weights and redraws the noise weights gets a small bound on its risk, "
+    "which falls with m.",
+    control=control("the same Gaussian noise on all weights of h_S", redraws_noise=False),
 )
-def test_stochastic(redrawing, runs, verify):
-    def compute_bound(rng):
-        problem, keep = redrawing.linear, redrawing.keep
-        prior = problem.sigma * np.sqrt(problem.m)
-        q = Gibbs(problem, problem.run(rng), prior * np.sqrt(1 - keep**2), keep, prior)
-        return invert_kl(q.compute_error(), q.compute_budget(DELTA))[1]
-
-    bounds = runs.draws(16, compute_bound)
-    # The bound is the risk, 0.6%, plus a term of order ln(m)/m; 0.05 is far from vacuous.
-    verify("largest bound on L_D(Q)", measure_maximum(bounds), at_most(0.05))
+def test_stochastic(learned_posterior, runs, verify):
+    posterior, sizes = learned_posterior, (1000, 10_000, 100_000)
+    results = {m: runs.draws(8, posterior.compute_bound, m) for m in sizes}
+    for m in sizes[:0:-1]:
+        # The risk is 0.6% at best; 0.05 is far from vacuous.
+        verify(f"bound at m = {m:,}", measure_maximum(results[m]["bound"]), at_most(0.05))
+    divergences = np.concatenate([result["divergence"] for result in results.values()])
+    verify(
+        "KL divergence of the posterior from the prior", measure_minimum(divergences), at_least(1)
+    )
+    fit = exponent({m: result["bound"] for m, result in results.items()}, assume="normal")
+    verify("exponent of the bound in m", fit, at_most(-0.1))
+    small = runs.once(posterior.compute_bound, posterior.linear.m)
+    risks = runs.draws(DEFAULT_DRAW_COUNT, posterior.draw_risk, small["spread"])
+    slack = mean(small["bound"] - risks)
+    verify(
+        f"bound − risk of drawn classifiers, real vectors at m = {posterior.linear.m}",
+        slack,
+        at_least(0),
+    )
+    verify.figure("sample size m", "bound on the risk", fit.curve("measured"))

@@ -1,7 +1,9 @@
 """A ReLU network on two spheres
 
-The network learns to tell the spheres apart, yet errs on each training point that is moved to the
-other sphere. Its boundary bulges around every training point.
+The two classes lie on two spheres, one inside the other. The mirror moves each training point to
+the other sphere, and gives it that sphere's label. The network learns to tell the spheres apart,
+yet misclassifies the mirror sample S′, because its boundary bulges around every training point.
+A ray is the line from the centre through a point.
 """
 
 from dataclasses import dataclass
@@ -20,12 +22,12 @@ from pytest_claims import (
     claim,
     control,
     derived,
-    exact,
     experiment,
     exponent,
     mean,
     near,
     proportion,
+    quantile,
 )
 from unifconv.certificate import certificate
 from unifconv.evaluation import bounds
@@ -33,6 +35,7 @@ from unifconv.problems.base import Gap, compute_margin_loss
 from unifconv.spheres import Spheres
 from unifconv.training.network import compute_margins
 from unifconv_fixtures.checks import (
+    measure_average,
     measure_maximum,
     measure_minimum,
     verify_same_law,
@@ -83,12 +86,13 @@ def draw_errors(verify, trained, *other_curves):
         Curve("test error", trained.sizes, test_error),
         Curve("error on S′", trained.sizes, mirror_error),
     )
-    verify.figure("m", "error", *measured, *other_curves)
+    verify.figure("sample size m", "error", *measured, *other_curves)
 
 
 @claim(
     "spheres.mirror-law",
-    "Moving each point to the other sphere and flipping its label keeps the law.",
+    "Moving each point to the other sphere and flipping its label preserves the distribution of "
+    "the sample.",
     control=control("unbalanced classes", Unbalanced),
 )
 def test_mirror_law(small_spheres, runs, verify):
@@ -97,48 +101,44 @@ def test_mirror_law(small_spheres, runs, verify):
 
 @claim(
     "spheres.mirror-error",
-    "The error on S′ is ≥ 0.99 at every m, with training error 0.",
+    "At every m, the network fits its training sample and misclassifies nearly all of S′.",
     control=FAR_APART,
 )
 def test_mirror_error(spheres, sweep, verify):
     trained = sweep(spheres)
     errors = group_by_size(trained, "mirror_error")
     for m in reversed(trained.sizes):
-        points = m * len(errors[m])
-        wrong = round(errors[m].mean() * points)
-        name = f"error on S′ at m = {m:,}: {wrong:,} of {points:,} points"
-        verify(name, exact(wrong / points, len(errors[m])), at_least(0.99))
-    verify(
-        "largest training error",
-        measure_maximum(concatenate_sizes(trained, "train_error")),
-        near(0, 0),
-    )
+        verify(f"error on S′ at m = {m:,}", measure_average(errors[m]), at_least(0.99), paper=1)
+    train_errors = concatenate_sizes(trained, "train_error")
+    verify("training error", measure_maximum(train_errors), near(0, 0), paper=0)
     verify.series(m=trained.sizes, wrong=[np.rint(m * group) for m, group in errors.items()])
 
 
 @claim(
     "spheres.test-error",
-    "The test error falls at every doubling of m, with exponent −0.5.",
-    control=control("random labels", ShuffledSpheres, m=(64, 128, 256, 512), dimension=100),
+    "The test error falls at every doubling of m, about like m^−0.5.",
+    control=control(
+        "random labels", ShuffledSpheres, m=(64, 128, 256, 512), dimension=100, replicates=6
+    ),
     headline=True,
 )
 def test_test_error(spheres, sweep, verify):
     trained = sweep(spheres)
     risks = group_by_size(trained, "risk")
     fitted = exponent({m: risks[m] for m in risks if m >= spheres.fit_from}, assume="normal")
-    name = f"exponent of the test error from m = {fitted.x[0]:,.0f}"
+    name = f"exponent of the test error in m, from m = {fitted.x[0]:,.0f}"
     verify(name, fitted, near(-0.5, 0.2), paper=-0.5)
     counted = {m: count_errors(trained.at(m)) for m in trained.sizes}
     for start, end in pairwise(trained.sizes):
         local = derived(partial(compute_local_slope, end / start), counted[start], counted[end])
-        verify(f"local slope from m = {start:,} to {end:,}", local, at_most(0))
+        verify(f"exponent from m = {start:,} to {end:,}", local, at_most(0))
     draw_errors(verify, trained, SPHERES_TEST_ERROR, fitted.curve("fit"))
 
 
 @claim(
     "spheres.vacuous",
-    "At the largest m, the error on S′ exceeds the test error by ≥ 0.8, and by ≥ 0.9 at the "
-    "paper’s size.",
+    "At the largest m, the error on S′ is far above the test error, so no uniform-convergence "
+    "bound is small.",
     control=FAR_APART,
 )
 def test_vacuous(spheres, sweep, verify):
@@ -150,33 +150,46 @@ def test_vacuous(spheres, sweep, verify):
         floor,
     )
     # A handful of runs can certify only a small δ.
-    verify("certified ε_unif-alg at δ = 0.04", certificate(gaps, delta=0.04), floor)
+    verify(
+        "lower bound on ε_unif-alg, for bounds that may fail with probability 0.04",
+        certificate(gaps, delta=0.04),
+        floor,
+    )
 
 
 @claim(
     "spheres.boundary",
-    "Along a training point’s ray the boundary lies beyond the other sphere; along most fresh "
-    "rays it lies between the two.",
+    "Along a training point’s ray, the decision boundary lies beyond the other sphere. Along most "
+    "other rays it lies between the two spheres.",
     control=FAR_APART,
 )
 def test_boundary(spheres, sweep, verify):
     trained_runs = sweep(spheres).at(max(spheres.m))
     unbroken = measure_conditional_rate([run.unbroken_training_rays for run in trained_runs])
-    verify("fraction of training rays of one class from sphere to sphere", unbroken, at_least(0.97))
+    verify(
+        "fraction of training points whose ray keeps their class across both spheres",
+        unbroken,
+        at_least(0.97),
+    )
     crossing = measure_conditional_rate([run.crossing_fresh_rays for run in trained_runs])
-    verify("fraction of fresh rays that cross between the spheres", crossing, at_least(0.5))
+    verify(
+        "fraction of test points whose ray crosses the boundary between the spheres",
+        crossing,
+        at_least(0.5),
+    )
     draw_slice(verify, spheres.run, trained_runs[0])
 
 
 @claim(
     "spheres.far-apart",
-    "With outer radius 2 and enough points, the test error and the error on S′ are both ≤ 0.01.",
+    "The failure needs spheres that are close. With outer radius 2 and enough points, the test "
+    "error and the error on S′ are both near 0.",
     control=control("close radii", outer=1.2),
 )
 def test_far_apart(far_spheres, sweep, verify):
     trained = sweep(far_spheres)
     verify(
-        "largest error on S′",
+        "error on S′",
         measure_maximum(concatenate_sizes(trained, "mirror_error")),
         at_most(0.01),
     )
@@ -185,33 +198,42 @@ def test_far_apart(far_spheres, sweep, verify):
 
 @dataclass(frozen=True)
 class CapacityAblation:
-    """An ample set-up, and the width and the dimension to which it is cut."""
+    """A baseline set-up, and the width and the dimension to which it is reduced."""
 
-    ample: Spheres
+    baseline: Spheres
     cut_width: int
     cut_dimension: int
 
+    def list_ablations(self):
+        """A small network may never meet the stopping rule, so it gets twice the usual epochs."""
+        for field, size in (("width", self.cut_width), ("dimension", self.cut_dimension)):
+            yield f"{field} {size}", changed(self.baseline, passes=250, **{field: size})
+
+
+def compute_mirror_drop(baseline, ablated):
+    """A point that is not fitted is right on S′ for that reason alone, and does not count."""
+    return baseline.mirror_error - (ablated.mirror_error + ablated.train_error)
+
 
 BASELINE_SPHERES = changed(QUICK_SPHERES, dimension=128, outer=1.2, width=384, m=1792, fresh=100)
-cuts = experiment(quick=CapacityAblation(BASELINE_SPHERES, 16, 32), paper=PAPER_SPHERES)
+capacity = experiment(quick=CapacityAblation(BASELINE_SPHERES, 16, 32), paper=PAPER_SPHERES)
 
 
 @claim(
     "spheres.capacity",
-    "The effect needs width or dimension large relative to m: the error on S′ drops when either "
-    "is cut.",
-    control=control("cuts that leave both ample", cut_width=320, cut_dimension=120),
+    "The failure needs a width and a dimension that are large for m: the error on S′ drops when "
+    "either is reduced.",
+    control=control(
+        "a width and a dimension that are hardly smaller", cut_width=320, cut_dimension=120
+    ),
 )
-def test_capacity(cuts, runs, verify):
-    ample = runs.draws(4, cuts.ample.gap).mirror_error
-    for name, size in (("width", cuts.cut_width), ("dimension", cuts.cut_dimension)):
-        # A cut network may never meet the stopping rule, so it gets twice an ample one's epochs.
-        cut = runs.draws(4, changed(cuts.ample, passes=250, **{name: size}).gap)
-        # Points that it fails to fit would be right on S′ for that reason alone: they do not count.
-        drop = exact(ample.mean() - np.mean(cut.mirror_error + cut.train_error), len(ample))
-        # Five times the most that spheres.mirror-error lets an ample network get right.
-        verify(f"mean drop in the error on S′ at {name} {size}", drop, at_least(0.05))
-    verify("least error on S′ when ample", measure_minimum(ample), at_least(0.99))
+def test_capacity(capacity, runs, verify):
+    baseline = runs.draws(4, capacity.baseline.gap)
+    for name, setup in capacity.list_ablations():
+        drop = compute_mirror_drop(baseline, runs.draws(4, setup.gap))
+        # Five times the most that spheres.mirror-error lets a large network get right.
+        verify(f"drop in the error on S′ at {name}", measure_average(drop), at_least(0.05))
+    verify("error on S′ of the baseline", measure_minimum(baseline.mirror_error), at_least(0.99))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -235,10 +257,13 @@ class NotebookBounds(Spheres):
 
 
 SMALL = NotebookBounds(dimension=100, outer=1.2, width=1000, fresh=10_000, even_batches=False)
-# Runs scatter by 8% at m = 256, where they are cheap, and by under 1% at m = 16,384.
+# Runs scatter by 8% at m = 256, where they are cheap, and by under 1% at m = 16,384. Their
+# noise is skewed, so the ratios below are medians, which need 13 runs.
 notebook_small = experiment(
     quick=Sweep(
-        changed(SMALL, batch=1, rate=0.2, margin=4.0), (256, 1024, 4096, 16_384), (5, 8, 18, 64)
+        changed(SMALL, batch=1, rate=0.2, margin=4.0),
+        (256, 1024, 4096, 16_384),
+        {256: 64, 1024: 18, 4096: 13, 16_384: 13},
     )
 )
 BOUND_NAMES = {
@@ -250,10 +275,12 @@ BOUND_NAMES = {
 
 @claim(
     "spheres.bounds-grow",
-    "In the authors’ small set-up, the bounds of Bartlett et al. 2017 and of Neyshabur et al. 2018 "
-    "and 2019 grow while the test error falls. The first two lie within 15% of the authors’ "
-    "values.",
-    control=control("batch size 32", batch=32, m=(256, 1024, 4096), replicates=(6, 2, 16)),
+    "In the authors’ small set-up, the norm-based bounds of Bartlett et al. 2017 and of Neyshabur "
+    "et al. 2018 and 2019 grow with m, while the test error falls. The first two match the "
+    "authors’ values.",
+    control=control(
+        "batch size 32", batch=32, m=(256, 1024, 4096), replicates={256: 16, 1024: 2, 4096: 6}
+    ),
     origin="the authors’ notebook",
 )
 def test_bounds_grow(notebook_small, sweep, verify):
@@ -272,36 +299,42 @@ def test_bounds_grow(notebook_small, sweep, verify):
     verify("exponent of the test error in m", errors, at_most(0))
     for name in ("bartlett", "neyshabur"):
         for m, group in get_values(name).items():
-            ratio = mean(group / get_authors_value(NOTEBOOK_SMALL, name, m), assume="normal")
-            verify(f"{BOUND_NAMES[name]} ÷ the authors’ at m = {m:,}", ratio, near(1, 0.15))
+            ratio = quantile(group / get_authors_value(NOTEBOOK_SMALL, name, m), 0.5)
+            verify(
+                f"median of {BOUND_NAMES[name]} ÷ the authors’ value at m = {m:,}",
+                ratio,
+                near(1, 0.15),
+            )
         curves.append(build_authors_curve(NOTEBOOK_SMALL, name, BOUND_NAMES[name]))
-    verify.figure("m", "bound", *curves)
+    verify.figure("sample size m", "bound", *curves)
     published = build_authors_curve(NOTEBOOK_SMALL, "test_error", "test error")
-    verify.figure("m", "test error", errors.curve("measured"), published)
+    verify.figure("sample size m", "test error", errors.curve("measured"), published)
 
 
 MIRROR = changed(Spheres(dimension=500, outer=1.2, width=10_000, even_batches=False), margin=8.0)
-notebook_mirror = experiment(slow=Sweep(MIRROR, list_doublings(1024, 8192), replicates=(2,)))
+notebook_mirror = experiment(
+    slow=Sweep(MIRROR, list_doublings(1024, 8192), dict.fromkeys(NOTEBOOK_MIRROR["m"], 2))
+)
 
 
 @claim(
     "spheres.authors-mirror",
-    "In the authors’ mirror set-up, the error on S′ is ≥ 0.95, and the test error is within 0.05 "
-    "of theirs at each m.",
+    "In the authors’ own mirror experiment, nearly all of S′ is misclassified, and the test error "
+    "matches theirs at each m.",
     control=control("outer radius 2", outer=2.0, m=(8192,)),
     origin="the authors’ notebook",
 )
 def test_authors_mirror(notebook_mirror, sweep, verify):
     trained = sweep(notebook_mirror)
     verify(
-        "least error on S′",
+        "error on S′",
         measure_minimum(concatenate_sizes(trained, "mirror_error")),
         at_least(0.95),
     )
     for m, risks in group_by_size(trained, "risk").items():
         published = get_authors_value(NOTEBOOK_MIRROR, "test_error", m)
-        measured = exact(risks.mean(), len(risks))
-        verify(f"mean test error at m = {m:,}", measured, near(published, 0.05), paper=published)
+        measured = measure_average(risks)
+        verify(f"test error at m = {m:,}", measured, near(published, 0.05), paper=published)
     curves = []
     for field, name, label in (
         ("risk", "test_error", "test error"),
@@ -313,26 +346,26 @@ def test_authors_mirror(notebook_mirror, sweep, verify):
             Curve(label, trained.sizes, means),
             build_authors_curve(NOTEBOOK_MIRROR, name, label),
         )
-    verify.figure("m", "error", *curves, axes="semilogx")
+    verify.figure("sample size m", "error", *curves, axes="semilogx")
 
 
 # The slow scale's rate, since half of it doubles the epochs.
 paper_width = experiment(
-    gpu=Sweep(changed(GPU_SPHERES, rate=1.0), (4096, 16_384), replicates=(1,)),
+    gpu=Sweep(changed(GPU_SPHERES, rate=1.0), (4096, 16_384), {4096: 1, 16_384: 1}),
     paper={"dimension": 1000, "width": 100_000},
 )
 
 
 @claim(
     "spheres.paper-width",
-    "At the paper’s dimension, radii and width 100,000, the error on S′ is ≥ 0.99 and the test "
-    "error is within 0.05 of the poster’s, in one run at each m.",
+    "At the paper’s dimension, radii and width of 100,000, nearly all of S′ is misclassified and "
+    "the test error matches the authors’ poster, in one run at each m.",
     control=control("outer radius 2", outer=2.0, m=(4096,)),
 )
 def test_paper_width(paper_width, sweep, verify):
     trained = sweep(paper_width)
     verify(
-        "least error on S′",
+        "error on S′",
         measure_minimum(concatenate_sizes(trained, "mirror_error")),
         at_least(0.99),
     )
@@ -350,8 +383,8 @@ stopped_early = experiment(
 
 @claim(
     "spheres.early-stopping",
-    "Stopped after a few epochs, the network already has test error ≤ 0.4, and its error on S′ is "
-    "≤ 0.5.",
+    "The failure comes late in training. After a few epochs the network already does better than "
+    "chance, and gets most of S′ right.",
     control=control("training to the stopping rule", passes=None, rate=2.0),
     origin="the authors’ notebook",
 )

@@ -1,8 +1,11 @@
 """Deep networks on MNIST
 
-The test error falls with m, while the norms of the weights and the bounds built on them grow. The
-paper gives its growth rates as floors. Intervals are conditional on the images, which all runs
-share.
+The test error falls with m, while the norms of the weights grow, and with them the bounds of
+Neyshabur et al. 2018 and Bartlett et al. 2017. Both divide a product of the layers' spectral norms,
+and a distance from the initialization, by a margin and by √m.
+
+A margin is the output for the true class minus the largest other output. The paper gives its growth
+rates as lower limits. The intervals are conditional on the images, which all runs share.
 """
 
 from dataclasses import dataclass
@@ -24,6 +27,7 @@ from pytest_claims import (
     exponent,
     mean,
     near,
+    quantile,
 )
 from unifconv import measures
 from unifconv.evaluation.bounds import Norms
@@ -46,7 +50,8 @@ MIN_GROWTH_EXPONENT = 0.04
 
 @claim(
     "mnist.stopping-rule",
-    "Every run ends with ≥ 99% of training margins ≥ 10, so the margin term is ≤ 0.01.",
+    "Every run ends with 99% of its training margins at 10 or more, so the margin loss in the "
+    "bounds is at most 0.01.",
     control=control("SGD stops after one epoch", passes=1),
 )
 def test_stopping_rule(mnist, sweep, verify):
@@ -56,24 +61,46 @@ def test_stopping_rule(mnist, sweep, verify):
         return np.mean(margins >= 10 - 1e-3), compute_margin_loss(margins, gamma=10)
 
     reached, losses = sweep(mnist).each(recompute_margins).T
-    verify("least fraction of training margins ≥ 10", measure_minimum(reached), at_least(0.99))
-    verify("largest margin loss at γ = 10", measure_maximum(losses), at_most(0.01))
+    verify(
+        "fraction of training margins of 10 or more",
+        measure_minimum(reached),
+        at_least(0.99),
+        paper=0.99,
+    )
+    verify("margin loss at margin 10", measure_maximum(losses), at_most(0.01), paper=0.01)
 
 
-@claim("mnist.test-error", "The test error falls like m^−0.43.", control=REPEATED, headline=True)
+@claim(
+    "mnist.test-error",
+    "The test error falls with the number m of training images, about like m^−0.43.",
+    control=REPEATED,
+    headline=True,
+)
 def test_test_error(mnist, sweep, verify):
-    fit = fit_exponent(sweep(mnist).of(lambda run: run.test_error))
+    errors = sweep(mnist).of(lambda run: run.test_error)
+    fit = fit_exponent(errors)
     expected = near(-0.43, 0.10 if mnist.run.full else 0.15)
     verify("exponent of the test error in m", fit, expected, paper=-0.43)
+    if mnist.run.full and mnist.run.width == PAPER_MNIST["width"]:
+        poster = dict(zip(MNIST_TEST_ERROR.x, MNIST_TEST_ERROR.y, strict=True))
+        for m in sorted(errors.keys() & poster.keys()):
+            # The poster's values are read off a plot of one run at each m.
+            factors = np.exp(np.abs(np.log(errors[m] / poster[m])))
+            name = f"factor between the test error and the poster’s at m = {m:,}"
+            verify(name, measure_maximum(factors), at_most(1.5))
     verify.series(m=fit.x, test_error=fit.means)
     verify.figure(
-        "m", "test error", fit.curve("measured"), fit.reference("paper", -0.43), MNIST_TEST_ERROR
+        "sample size m",
+        "test error",
+        fit.curve("measured"),
+        fit.reference("the paper’s rate", -0.43),
+        MNIST_TEST_ERROR,
     )
 
 
 @claim(
     "mnist.distance-from-init",
-    "The distance from the initialization grows at least like m^0.4.",
+    "The distance of the weights from their initialization grows at least like m^0.4.",
     control=BATCH_8,
 )
 def test_distance_from_init(mnist, sweep, verify):
@@ -84,7 +111,7 @@ def test_distance_from_init(mnist, sweep, verify):
 
 @claim(
     "mnist.spectral-product",
-    "The product of the spectral norms grows polynomially: at least like m^0.5.",
+    "The product of the layers’ spectral norms grows polynomially with m.",
     control=REPEATED,
 )
 def test_spectral_product(mnist, sweep, verify):
@@ -103,8 +130,8 @@ def measure_paired_run(run):
 
 @claim(
     "mnist.distance-between-runs",
-    "For two independent samples and one initialization, the distance between the learned "
-    "weights grows at least like m^0.3.",
+    "For two independent samples and one initialization, the distance between the two trained "
+    "networks grows polynomially with m.",
     control=REPEATED,
 )
 def test_distance_between_runs(mnist_pairs, sweep, verify):
@@ -116,14 +143,23 @@ def test_distance_between_runs(mnist_pairs, sweep, verify):
 
 @claim(
     "mnist.recentering",
-    "No centre helps: the bound built on half the distance between two runs, which no centre can "
-    "beat, still grows.",
+    "Measuring the distance from another centre does not help. With half the distance between two "
+    "runs, which no centre can beat, the bound grows about as fast as before.",
     control=REPEATED,
 )
 def test_recentering(mnist_pairs, sweep, verify):
-    results = sweep(mnist_pairs).of(measure_paired_run)
-    fit = fit_exponent({m: result["recentred"] for m, result in results.items()})
+    trained = sweep(mnist_pairs)
+    recentred = {m: result["recentred"] for m, result in trained.of(measure_paired_run).items()}
+    fit = fit_exponent(recentred)
     verify_growth(verify, "the recentred bound", fit, floor=MIN_GROWTH_EXPONENT, paper=None)
+    # A distance that did not grow would lower the exponent by 0.45, three times this tolerance.
+    usual = trained.of(measures.neyshabur)
+    change = fit_exponent({m: recentred[m] / usual[m] for m in usual})
+    verify(
+        "that exponent − the one of the bound centred at the initialization",
+        change,
+        at_least(-0.15),
+    )
 
 
 @claim(
@@ -142,14 +178,14 @@ def test_bounds_grow(mnist, sweep, verify):
 
 @claim(
     "mnist.bounds-vacuous",
-    "Both bounds are above 100 at every m.",
+    "Both bounds are far above 1 at every m, so they say nothing about an error rate.",
     control=control("a barely trained, tiny model", width=8, passes=1, rate=1e-4),
 )
 def test_bounds_vacuous(mnist, sweep, verify):
     trained = sweep(mnist)
     for name, bound in BOUNDS.items():
         verify(
-            f"least bound of {name.title()} et al.",
+            f"bound of {name.title()} et al.",
             measure_minimum(trained.each(bound)),
             at_least(100),
         )
@@ -157,7 +193,8 @@ def test_bounds_vacuous(mnist, sweep, verify):
 
 @claim(
     "mnist.median-margin",
-    "With γ the median training margin, both bounds still grow at least like m^0.48.",
+    "With the median training margin in place of the fixed margin 10, both bounds still grow at "
+    "least like m^0.48.",
     control=BATCH_8,
 )
 def test_median_margin(mnist, sweep, verify):
@@ -172,8 +209,8 @@ def test_median_margin(mnist, sweep, verify):
 
 @claim(
     "mnist.squared-loss",
-    "Under squared loss, the distance from the initialization and the product of the spectral "
-    "norms still grow.",
+    "With the squared loss, the distance from the initialization and the product of the spectral "
+    "norms still grow with m.",
     control=REPEATED,
 )
 def test_squared_loss(mnist_squared, sweep, verify):
@@ -188,8 +225,8 @@ def test_squared_loss(mnist_squared, sweep, verify):
 
 @claim(
     "mnist.width",
-    "The bounds grow at other widths too.",
-    control=control("batch size 8", batch=8, width=128, replicates=(7, 2, 7)),
+    "The bounds grow with m at other widths too.",
+    control=control("batch size 8", batch=8, width=128, replicates={128: 7, 384: 2, 1152: 7}),
 )
 def test_width(mnist_widths, sweep, verify):
     for width in (mnist_widths.run.width, mnist_widths.run.width // 4):
@@ -204,10 +241,13 @@ def test_width(mnist_widths, sweep, verify):
 
 @claim(
     "mnist.batch-size",
-    "Larger batches help only partly: the bound’s exponent drops, yet stays at least 0.1 above "
-    "the test error’s, and the bound stays above 100.",
+    "Larger batches help only partly. The bound grows more slowly, but it does not fall as the "
+    "test error does, and it stays far above 1.",
     control=control(
-        "batch size 1 on both sides", batch=1, m=(128, 192, 288), replicates=(14, 2, 14)
+        "batch size 1 on both sides",
+        batch=1,
+        m=(128, 192, 288),
+        replicates={128: 14, 192: 2, 288: 14},
     ),
 )
 def test_batch_size(mnist_batches, sweep, verify):
@@ -217,31 +257,36 @@ def test_batch_size(mnist_batches, sweep, verify):
     trained = sweep(mnist_batches)
     batched, single = trained.of(measures.neyshabur), trained.of(retrain_at_batch_size_1)
     drop = measure_trend({m: single[m] / batched[m] for m in batched}, assume="normal")
-    verify("drop in the bound’s exponent from batch size 1", drop, at_least(0.1))
+    verify("exponent of the bound at batch size 1 − at the larger one", drop, at_least(0.1))
     excess = fit_exponent(trained.of(lambda run: run.neyshabur() / run.test_error))
-    verify("the bound’s exponent − the test error’s", excess, at_least(0.1))
-    verify("least bound", measure_minimum(np.concatenate([*batched.values()])), at_least(100))
+    verify("exponent of the bound − that of the test error", excess, at_least(0.1))
+    verify(
+        "bound at the larger batch size",
+        measure_minimum(np.concatenate([*batched.values()])),
+        at_least(100),
+    )
     curves = (
         fit_exponent(single).curve("batch size 1"),
         fit_exponent(batched).curve("larger batches"),
     )
-    verify.figure("m", "Neyshabur et al.’s bound", *curves)
+    verify.figure("sample size m", "Neyshabur et al.’s bound", *curves)
 
 
 @claim(
     "mnist.pseudo-overfitting",
-    "The mean training margin minus the mean test margin shrinks with m, to under half its "
-    "first value.",
+    "The mean training margin exceeds the mean test margin, and the difference shrinks as m grows.",
     control=RANDOM_LABELS,
 )
 def test_pseudo_overfitting(mnist, sweep, verify):
     gaps = sweep(mnist).of(lambda run: run.margins.mean() - run.test_margins.mean())
     first, last = (np.log(gaps[m]) for m in (min(gaps), max(gaps)))
     ratio = derived(np.exp, contrast([last, first], [1, -1], assume="normal"))
-    verify("gap between the margins, last ÷ first", ratio, at_most(0.5))
-    verify("exponent of the gap in m", fit_exponent(gaps), at_most(0))
+    verify("difference of the mean margins at the largest m ÷ at the smallest", ratio, at_most(0.5))
+    verify("exponent of that difference in m", fit_exponent(gaps), at_most(0))
     verify.figure(
-        "m", "mean training margin − mean test margin", fit_exponent(gaps).curve("measured")
+        "sample size m",
+        "mean training margin − mean test margin",
+        fit_exponent(gaps).curve("measured"),
     )
 
 
@@ -252,7 +297,8 @@ class Interpolation:
 
 
 interpolation = experiment(
-    quick=Interpolation(changed(QUICK_MNIST, m=(256, 1024), replicates=(8, 12))), paper=PAPER_MNIST
+    quick=Interpolation(changed(QUICK_MNIST, m=(256, 1024), replicates={256: 13, 1024: 13})),
+    paper=PAPER_MNIST,
 )
 
 
@@ -274,32 +320,35 @@ def measure_line_between_runs(shares_initialization, run):
 
 @claim(
     "mnist.interpolation",
-    "Two runs from one initialization lie far apart, yet in one basin: on the straight line "
-    "between them, the test error exceeds that of the ends by ≤ 0.05 on average.",
+    "Two runs from one initialization lie far apart, yet in one basin: in the median pair, the "
+    "test error hardly rises along the straight line between their weights.",
     control=control("another initialization for the second run", shares_initialization=False),
     origin="derived here",
 )
 def test_interpolation(interpolation, sweep, verify):
     measure = partial(measure_line_between_runs, interpolation.shares_initialization)
     for m, results in sweep(interpolation.sweep).of(measure).items():
-        barrier = mean(results["barrier"], assume="normal")
-        verify(f"largest excess error on the line at m = {m:,}", barrier, at_most(0.05))
+        # The rise is skewed: it is near 0 in most runs.
+        barrier = quantile(results["barrier"], 0.5)
+        verify(f"median rise of the test error along the line at m = {m:,}", barrier, at_most(0.05))
         # At least as far from each other as each is from the initialization, to within 20%.
-        distance = mean(results["relative distance"], assume="normal")
+        distance = quantile(results["relative distance"], 0.5)
         verify(
-            f"distance between the runs ÷ from initialization at m = {m:,}", distance, at_least(0.8)
+            f"median distance between the runs ÷ that from the initialization at m = {m:,}",
+            distance,
+            at_least(0.8),
         )
 
 
 shallow_mnist = experiment(
-    slow=changed(SLOW_MNIST, depth=1, m=(128, 512, 2048), replicates=(6, 2, 10)), paper=PAPER_MNIST
+    slow=changed(SLOW_MNIST, depth=1, m=(128, 512, 2048), replicates={128: 10, 512: 2, 2048: 6}),
+    paper=PAPER_MNIST,
 )
 
 
 @claim(
     "mnist.depth",
-    "With one hidden layer the bounds still do not follow the test error: their exponents in m "
-    "exceed its exponent by ≥ 0.25.",
+    "With one hidden layer, the bounds still do not fall with m as the test error does.",
     control=REPEATED,
     origin="derived here",
 )
@@ -311,10 +360,12 @@ def test_depth(shallow_mnist, sweep, verify):
         values = trained.of(bound)
         excess = fit_exponent({m: values[m] / errors[m] for m in values})
         verify(
-            f"exponent of {name.title()} et al.’s bound − the test error’s", excess, at_least(0.25)
+            f"exponent of {name.title()} et al.’s bound − that of the test error",
+            excess,
+            at_least(0.25),
         )
         curves.append(fit_exponent(values).curve(f"{name.title()} et al."))
-    verify.figure("m", "value", *curves)
+    verify.figure("sample size m", "value", *curves)
 
 
 @dataclass(frozen=True)
@@ -324,7 +375,7 @@ class BatchSizePair:
 
 
 batch_size_pair = experiment(
-    slow=BatchSizePair(changed(SLOW_MNIST, width=128, m=(4096,), replicates=(10,))),
+    slow=BatchSizePair(changed(SLOW_MNIST, width=128, m=(4096,), replicates={4096: 10})),
     paper=PAPER_MNIST,
 )
 
@@ -338,8 +389,8 @@ def compare_batch_sizes(batch, run):
 
 @claim(
     "mnist.same-error",
-    "At one m, going from batch size 1 to 4 divides the bounds by 3 or more, and moves the test "
-    "error by ≤ 0.02.",
+    "At one m, going from batch size 1 to 4 divides the bounds by 3 or more, and hardly changes "
+    "the test error.",
     control=control("batch size 1 on both sides", second_batch=1),
     origin="derived here",
 )

@@ -1,7 +1,10 @@
 """Later work that answers the paper
 
-These are written as a user would write them, with the public API alone. The papers' texts were not
-at hand, so the constants were derived and checked numerically here.
+These papers give further cases of the failure, and ways around it. Their texts were not at hand,
+so the constants were derived and checked numerically here.
+
+σ² is the variance of the noise in the labels. An interpolator is a model that fits its training
+labels exactly.
 """
 
 from dataclasses import dataclass
@@ -10,30 +13,35 @@ import numpy as np
 
 from pytest_claims import (
     Curve,
+    Sweep,
     at_least,
     at_most,
-    between,
     cacheable,
     changed,
     claim,
     control,
-    derived,
     exact,
     experiment,
+    exponent,
     mean,
     near,
     proportion,
 )
 from unifconv.certificate import certificate
 from unifconv.learner import Learner
-from unifconv.linear import Linear, compute_margins
+from unifconv.linear import Linear, compute_margins, to_exact_sampler
 from unifconv.mirrors import negate, swap_spheres
 from unifconv.spheres import Spheres
 from unifconv_fixtures.checks import (
     DEFAULT_DRAW_COUNT,
+    measure_average,
     measure_maximum,
     measure_minimum,
+    verify_certificate,
 )
+
+from . import stability
+from .pick_to_learn import PickToLearn
 
 cacheable(__name__)
 
@@ -42,9 +50,9 @@ linear_without_noise_term = experiment(quick=Linear(m=100, D=20_000, memory=0.0)
 
 @claim(
     "followup.surrogate",
-    "In the linear example, a surrogate that forgets w₂ stays close to h_S on fresh points, has "
-    "no failing mirror, and gives a small bound on the risk of h_S.",
-    control=control("the surrogate keeps w₂", memory=1.0),
+    "In the linear example, a surrogate classifier that forgets the memorized noise agrees with "
+    "h_S on nearly all test points, and does not fail on the mirror sample.",
+    control=control("the surrogate keeps the noise weights", memory=1.0),
     origin="after Negrea, Dziugaite and Roy 2020",
 )
 def test_surrogate(linear_without_noise_term, runs, verify):
@@ -54,20 +62,13 @@ def test_surrogate(linear_without_noise_term, runs, verify):
         sample, fresh = original.sample(rng), original.sample(rng, 50)
         w, surrogate = original.learn(sample), linear_without_noise_term.learn(sample)
         differs = (compute_margins(w, fresh) > 0) != (compute_margins(surrogate, fresh) > 0)
-        return differs, original.risk(w)
+        return differs.mean()
 
-    differs, risks = runs.draws(DEFAULT_DRAW_COUNT, compare_classifiers)
-    gaps, disagreement = (
-        runs.draws(16, linear_without_noise_term.gap),
-        mean(differs.mean(axis=1)),
-    )
-    verify("what the mirror certifies of the surrogate", certificate(gaps), at_most(0.01))
-    # Twice the risk of h_S.
-    verify("disagreement on fresh points", disagreement, at_most(0.08))
-    # Every sample gives the same surrogate, so Hoeffding's bound at δ = 0.05 is uniform.
-    uniform = gaps.train_error.max() + np.sqrt(np.log(2 / 0.05) / (2 * original.m))
-    bound = derived(lambda rate: uniform + rate, disagreement)
-    verify("bound on the risk of h_S", bound, between(risks.max(), 0.25))
+    gaps = runs.draws(16, linear_without_noise_term.gap)
+    verify("gap that the mirror forces on the surrogate", certificate(gaps), at_most(0.01))
+    # Twice the risk of h_S. The surrogate's own risk is 0, so this is no bound on that risk.
+    disagreement = mean(runs.draws(DEFAULT_DRAW_COUNT, compare_classifiers))
+    verify("rate at which it disagrees with h_S on test points", disagreement, at_most(0.08))
 
 
 @dataclass(frozen=True)
@@ -105,8 +106,9 @@ kernel_network = experiment(quick=KernelNetwork())
 
 @claim(
     "followup.output-bias",
-    "The infinitely wide ReLU network fails on the spheres’ mirror too, but as m grows its error "
-    "on S′ steps from 1 through about ½ to 0, and a larger output bias brings the steps earlier.",
+    "The infinitely wide ReLU network fails on the spheres’ mirror sample too. But as m grows its "
+    "error on S′ steps from 1 through about ½ to 0, and a larger output bias brings the steps "
+    "earlier.",
     control=control("no output bias", bias=0.0),
     origin="after Bachmann, Moosavi-Dezfooli and Hofmann 2021",
 )
@@ -115,16 +117,22 @@ def test_output_bias(kernel_network, runs, verify):
         return runs.draws(4, network.build_learner(m).gap).mirror_error
 
     errors = {m: draw_mirror_errors(kernel_network, m) for m in (256, 1024, 2048)}
-    verify("largest error on S′ at m = 2,048", measure_maximum(errors[2048]), at_most(0.01))
-    verify("least error on S′ at m = 256", measure_minimum(errors[256]), at_least(0.99))
+    verify("error on S′ at m = 2,048", measure_maximum(errors[2048]), at_most(0.01))
+    verify("error on S′ at m = 256", measure_minimum(errors[256]), at_least(0.99))
     # Nearer to ½ than to 0 or 1.
     verify(
-        "farthest from ½ at m = 1,024", measure_maximum(np.abs(errors[1024] - 0.5)), at_most(0.25)
+        "distance of the error on S′ from ½ at m = 1,024",
+        measure_maximum(np.abs(errors[1024] - 0.5)),
+        at_most(0.25),
     )
     biased = draw_mirror_errors(changed(kernel_network, bias=4 * kernel_network.bias), 1024)
-    verify("largest at m = 1,024 with four times the bias", measure_maximum(biased), at_most(0.25))
+    verify(
+        "error on S′ at m = 1,024 with four times the bias", measure_maximum(biased), at_most(0.25)
+    )
     means = [group.mean() for group in errors.values()]
-    verify.figure("m", "error on S′", Curve("measured", list(errors), means), axes="semilogx")
+    verify.figure(
+        "sample size m", "error on S′", Curve("measured", list(errors), means), axes="semilogx"
+    )
 
 
 @dataclass(frozen=True)
@@ -166,8 +174,9 @@ ZHOU = "after Zhou, Sutherland and Srebro 2020"
 
 @claim(
     "followup.junk-features",
-    "In regression with junk features, the minimum-norm interpolant has risk σ², yet the mirror "
-    "certifies a gap of 3σ² in squared loss.",
+    "In regression with many junk features, which are pure noise, the interpolator of least norm "
+    "has the best possible risk, σ². Yet every uniform-convergence bound on its squared loss is "
+    "about 3σ² or more.",
     control=control("ridge regression on the signal alone", uses_junk=False),
     origin=ZHOU,
 )
@@ -175,7 +184,7 @@ def test_junk_features(junk, runs, verify):
     mirror = negate(slice(1, None))
     problem = Learner(junk.sample, junk.learn, mirror, junk.n, 100, junk.risk, loss="squared")
     gaps = runs.draws(160, problem.gap)
-    verify("certified gap ÷ σ²", certificate(gaps), near(3, 0.45))
+    verify("lower bound on ε_unif-alg ÷ σ²", certificate(gaps), near(3, 0.45))
     verify("risk ÷ σ²", mean(gaps.risk), near(1, 0.1))
 
 
@@ -203,9 +212,9 @@ junk_limit = experiment(quick=JunkLimit())
 
 @claim(
     "followup.interpolators",
-    "Over interpolators alone, of norm at most α times the least, the worst risk is α²σ², in the "
-    "limit of many junk features.",
-    control=control("λ as large as n", lam=100_000.0),
+    "Uniform convergence over interpolators alone does work. Among those whose norm is at most α "
+    "times the least, the worst risk is α²σ², in the limit of many junk features.",
+    control=control("junk variance as large as the sample size", lam=100_000.0),
     origin=ZHOU,
 )
 def test_interpolators(junk_limit, runs, verify):
@@ -245,17 +254,105 @@ threshold = experiment(quick=Threshold())
 
 @claim(
     "followup.threshold",
-    "The max-margin classifier generalizes on both sides of κ = 1, and its error on S′ steps there "
-    "from 1 to 0.",
-    control=control("d near n", d=60),
+    "Let κ be the sample size over the total variance of the noise. The classifier of maximum "
+    "margin generalizes on both sides of κ = 1, but its error on S′ steps there from 1 to 0.",
+    control=control("a dimension near the sample size", d=60),
     origin="after Glasgow, Wei, Wootters and Ma 2022",
 )
 def test_threshold(threshold, runs, verify):
     for kappa, expected in ((0.8, at_least(0.99)), (1.25, at_most(0.01))):
         on_mirror, wrong = runs.draws(20, threshold.count_errors, kappa)
-        verify(
-            f"mean error on S′ at κ = {kappa}", exact(on_mirror.mean(), len(on_mirror)), expected
-        )
+        verify(f"error on S′ at κ = {kappa}", measure_average(on_mirror), expected)
         verify(
             f"risk at κ = {kappa}", proportion(wrong, assume="independent points"), at_most(0.01)
         )
+
+
+@dataclass(frozen=True)
+class StabilityBound:
+    linear: Linear
+    leaves_one_out: bool = True
+
+    def compute_bound(self, m, rng):
+        problem = to_exact_sampler(changed(self.linear, m=m, D=self.linear.D * m // self.linear.m))
+        run = problem.run(rng)
+        error = stability.compute_leave_one_out_error(problem, run, rng)
+        error = error if self.leaves_one_out else np.mean(run.train <= 0)
+        beta = stability.compute_stability(problem, run.signal, rng)
+        bound = stability.compute_stability_bound(error, beta, m, delta=0.05)
+        mirror_error = np.mean(run.mirror <= 0)
+        return {
+            "bound": bound,
+            "beta": beta,
+            "error": error,
+            "risk": run.risk,
+            "mirror": mirror_error,
+        }
+
+
+stable_linear = experiment(quick=StabilityBound(Linear(m=16, D=3200)))
+
+
+@claim(
+    "followup.stability",
+    "In the linear example, a bound from stability holds for h_S itself. It adds to the "
+    "leave-one-out error a term for how much one training point matters. It falls with m and ends "
+    "far under 1, while nearly all of S′ is misclassified.",
+    control=control(
+        "the training error for the leave-one-out error, at D = 50m", leaves_one_out=False, D=800
+    ),
+    origin="after Bousquet and Elisseeff 2002",
+)
+def test_stability(stable_linear, runs, verify):
+    sizes = {100: DEFAULT_DRAW_COUNT, 10**4: 8, 10**6: 8}
+    results = {m: runs.draws(count, stable_linear.compute_bound, m) for m, count in sizes.items()}
+    slack = np.concatenate([result["bound"] - result["risk"] for result in results.values()])
+    verify("bound − risk", measure_minimum(slack), at_least(0))
+    last = results[10**6]
+    verify("bound at m = 10⁶", measure_maximum(last["bound"]), at_most(0.15))
+    verify("error on S′ at m = 10⁶", measure_minimum(last["mirror"]), at_least(0.99))
+    fit = exponent({m: result["bound"] for m, result in results.items()}, assume="normal")
+    verify("exponent of the bound in m", fit, at_most(-0.1))
+    # The bound's two inputs come from the exact sampler, so each is compared with another source.
+    deviations = np.abs(last["error"] / last["risk"] - 1)
+    verify(
+        "relative distance of the leave-one-out error from the risk",
+        measure_maximum(deviations),
+        at_most(0.05),
+    )
+    problem = stable_linear.linear
+    counted = runs.draws(DEFAULT_DRAW_COUNT, stability.count_changed_losses, problem, 1000)
+    ratio = mean(counted / runs.once(stable_linear.compute_bound, problem.m)["beta"])
+    verify("effect of one point, counted on real vectors ÷ computed", ratio, near(1, 0.25))
+    verify.series(m=fit.x, bound=fit.means)
+    risks = [result["risk"].mean() for result in results.values()]
+    verify.figure("sample size m", "error", fit.curve("bound"), Curve("risk", list(sizes), risks))
+
+
+pick_to_learn = experiment(
+    quick=Sweep(PickToLearn(width=128, depth=1), (256, 1024, 4096), {256: 8, 1024: 2, 4096: 5}),
+    slow=Sweep(
+        PickToLearn(width=128, depth=1, dataset="mnist-60000"),
+        (3750, 15_000, 60_000),
+        {3750: 6, 15_000: 2, 60_000: 5},
+    ),
+)
+
+
+@claim(
+    "followup.compression",
+    "A network that trains only on the images that it picks, its worst mistakes, has a bound on "
+    "its risk from how few it picks. On MNIST that bound is valid, falls with m, and ends far "
+    "under 1. This changes the learner, and certifies nothing about h_S.",
+    control=control("selection stops while images are still misclassified", max_rounds=3),
+    origin="after Paccagnan, Campi and Garatti 2023",
+)
+def test_compression(pick_to_learn, sweep, runs, verify):
+    trained = sweep(pick_to_learn)
+    bounds, errors = trained.of(lambda run: run["bound"]), trained.of(lambda run: run["test_error"])
+    verify_certificate(verify, bounds, errors)
+    limit = at_most(0.065 if max(bounds) == 60_000 else 0.2)
+    verify("bound at the largest m", measure_maximum(bounds[max(bounds)]), limit)
+    # The bound needs a learner that gives the same network on the picked images alone.
+    change = runs.once(trained.configurations[0].setup.compare_with_selection)
+    verify("change in the weights if the other images are removed", exact(change), at_most(0))

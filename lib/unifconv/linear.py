@@ -123,11 +123,8 @@ class Linear:
         return Margins(train, mirror, np.linalg.norm(w[self.K :]), self.risk(w))
 
     def gap(self, rng: np.random.Generator) -> Gap:
-        """The training loss is taken at γ = 1, as in the paper; it bounds the 0-1 loss."""
         run = self.run(rng)
-        return Gap(
-            compute_margin_loss(run.train, gamma=1), compute_margin_loss(run.mirror), run.risk
-        )
+        return Gap(compute_margin_loss(run.train), compute_margin_loss(run.mirror), run.risk)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,7 @@ from pytest_claims import (
     exponent,
     mean,
     near,
+    proportion,
     slope,
 )
 from unifconv.linear import compute_margins, solve_min_norm_interpolant
@@ -175,7 +176,7 @@ def test_fresh_output(small_linear, runs, verify):
     standard = (fresh.margins - 4) / np.sqrt(predicted)[:, None]
     # A uniform or a Laplace law of the same variance misses one of these by 0.02 or more.
     for z in (-2, -1, 0, 1, 2):
-        fraction = mean(np.mean(standard <= z, axis=1))
+        fraction = proportion(standard <= z, assume="independent points")
         verify(
             f"fraction of test margins below the mean {z:+} standard deviations",
             fraction,

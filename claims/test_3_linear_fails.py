@@ -224,7 +224,7 @@ def test_ridge(regularized, runs, verify):
         verify(
             f"error on S′ at λ = {weight:,}", measure_minimum(mirror_errors[:, index]), near(1, 0)
         )
-        verify(f"mean risk at λ = {weight:,}", mean(risks[:, index]), at_most(0.05))
+        verify(f"risk at λ = {weight:,}", measure_maximum(risks[:, index]), at_most(0.05))
 
 
 @claim(

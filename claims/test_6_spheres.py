@@ -258,12 +258,12 @@ class NotebookBounds(Spheres):
 
 SMALL = NotebookBounds(dimension=100, outer=1.2, width=1000, fresh=10_000, even_batches=False)
 # Runs scatter by 8% at m = 256, where they are cheap, and by under 1% at m = 16,384. Their
-# noise is skewed, so the ratios below are medians, which need 13 runs.
+# noise is skewed, so the ratios below are medians, which need 13 runs or more.
 notebook_small = experiment(
     quick=Sweep(
         changed(SMALL, batch=1, rate=0.2, margin=4.0),
         (256, 1024, 4096, 16_384),
-        {256: 64, 1024: 18, 4096: 13, 16_384: 13},
+        {256: 64, 1024: 40, 4096: 20, 16_384: 13},
     )
 )
 BOUND_NAMES = {

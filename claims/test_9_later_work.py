@@ -62,12 +62,13 @@ def test_surrogate(linear_without_noise_term, runs, verify):
         sample, fresh = original.sample(rng), original.sample(rng, 50)
         w, surrogate = original.learn(sample), linear_without_noise_term.learn(sample)
         differs = (compute_margins(w, fresh) > 0) != (compute_margins(surrogate, fresh) > 0)
-        return differs.mean()
+        return differs
 
     gaps = runs.draws(16, linear_without_noise_term.gap)
     verify("gap that the mirror forces on the surrogate", certificate(gaps), at_most(0.01))
     # Twice the risk of h_S. The surrogate's own risk is 0, so this is no bound on that risk.
-    disagreement = mean(runs.draws(DEFAULT_DRAW_COUNT, compare_classifiers))
+    differs = runs.draws(DEFAULT_DRAW_COUNT, compare_classifiers)
+    disagreement = proportion(differs, assume="independent points")
     verify("rate at which it disagrees with h_S on test points", disagreement, at_most(0.08))
 
 

@@ -1,6 +1,7 @@
-"""Mutation testing of the mathematics: python scripts/mutate.py [PATTERN]
+"""Mutation testing of the library: python scripts/mutate.py [PATTERN]
 
-Each mutant changes one operator or number in a copy of the source, and must fail a test. Unlike
+Each mutant makes one change in a copy of the source, and must fail a test. In formulas, that is an
+operator or a number. In set-ups, tables and `diff`, it may also be a condition or an option. Unlike
 mutmut, this reaches decorated functions, which hold most of the formulas. Mutants run in forks of
 this process, so that the libraries are imported once.
 """
@@ -8,6 +9,7 @@ this process, so that the libraries are imported once.
 import ast
 import multiprocessing
 import os
+import re
 import shutil
 import signal
 import sys
@@ -30,12 +32,20 @@ MODULES = {
     "science/test_tables.py": "bounds/{requirements}",
     "science/test_ranking.py": "bounds/{scores}",
 }
+LOGIC_MODULES = {
+    "science/test_mnist_setup.py": "unifconv/{problems/mnist,training/trainer}",
+    "science/test_tables.py": "bounds/{user_tables,row_validation}",
+    "science/test_ranking.py": "bounds/{blocks}",
+    "plugin/test_diff.py": "reports/{diff}",
+}
+COMPARISON_SWAPS = {ast.Lt: ast.GtE, ast.LtE: ast.Gt, ast.Eq: ast.NotEq, ast.In: ast.NotIn}
+COMPARISON_SWAPS |= {second: first for first, second in COMPARISON_SWAPS.items()}
 SWAPS = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Div, ast.Div: ast.Mult}
 SWAPS |= {ast.Pow: ast.Mult, ast.USub: ast.UAdd}
 
 
-def list_arithmetic(tree):
-    """List the operations in function bodies, apart from those that only validate arguments."""
+def list_nodes(tree):
+    """List the nodes of function bodies, apart from those that only validate arguments."""
     functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
     nodes = dict.fromkeys(node for function in functions for node in ast.walk(function))
     for node in list(nodes):
@@ -43,37 +53,58 @@ def list_arithmetic(tree):
         if is_guard or isinstance(node, ast.Raise | ast.Slice):
             for descendant in ast.walk(node):
                 nodes.pop(descendant, None)
-    operations = [n for n in nodes if type(getattr(n, "op", None)) in SWAPS]
-    operands = (child for node in operations for child in ast.iter_child_nodes(node))
-    numbers = [n for n in operands if isinstance(n, ast.Constant) and type(n.value) in (int, float)]
-    return operations + numbers
+    return list(nodes)
 
 
-def mutate_source(source, index):
+def list_mutations(tree, includes_logic):
+    """List each node with the attribute to replace, and its new value."""
+    mutations = []
+    for node in list_nodes(tree):
+        if type(getattr(node, "op", None)) in SWAPS:
+            mutations.append((node, "op", SWAPS[type(node.op)]()))
+            operands = [n for n in ast.iter_child_nodes(node) if isinstance(n, ast.Constant)]
+            mutations += [
+                (n, "value", n.value + 1) for n in operands if type(n.value) in (int, float)
+            ]
+        if includes_logic:
+            mutations += list_logic_mutations(node)
+    return mutations
+
+
+def list_logic_mutations(node):
+    if isinstance(node, ast.Compare) and type(node.ops[0]) in COMPARISON_SWAPS:
+        return [(node, "ops", [COMPARISON_SWAPS[type(node.ops[0])](), *node.ops[1:]])]
+    if isinstance(node, ast.BoolOp):
+        return [(node, "op", ast.Or() if isinstance(node.op, ast.And) else ast.And())]
+    if isinstance(node, ast.IfExp):
+        return [(node, "body", ast.Constant(0))]
+    if isinstance(node, ast.keyword) and isinstance(node.value, ast.Attribute):
+        return [(node, "value", ast.Constant(False))]
+    return []
+
+
+def mutate_source(source, includes_logic, index):
     """Return the mutated source, and a description of the change."""
     tree = ast.parse(source)
-    node = list_arithmetic(tree)[index]
+    node, attribute, value = list_mutations(tree, includes_logic)[index]
     original = ast.unparse(node)
-    if isinstance(node, ast.Constant):
-        node.value += 1
-    else:
-        node.op = SWAPS[type(node.op)]()
+    setattr(node, attribute, value)
     return ast.unparse(tree), f"{node.lineno}: {original} → {ast.unparse(node)}"
 
 
 def run_mutant(task):
     """Return the mutant's description, and whether the tests pass with it."""
-    test_file, file, index = task
+    test_file, file, mutation = task
     with TemporaryDirectory() as directory:
         for name in ("lib", "fixtures"):
             shutil.copytree(ROOT / name, Path(directory, name), symlinks=True)
             sys.path.insert(0, str(Path(directory, name)))
         description = "without a mutation"
-        if index is not None:
-            source, description = mutate_source((ROOT / file).read_text(encoding="utf-8"), index)
+        if mutation:
+            source, description = mutate_source((ROOT / file).read_text("utf-8"), *mutation)
             Path(directory, file).write_text(source, encoding="utf-8")
         if (process_id := os.fork()) == 0:
-            signal.alarm(TIMEOUT_SECONDS if index is not None else 0)
+            signal.alarm(TIMEOUT_SECONDS if mutation else 0)
             os.chdir(directory)
             for descriptor in (1, 2):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
@@ -84,13 +115,17 @@ def run_mutant(task):
 
 def list_tasks(pattern):
     sources = [*ROOT.glob("lib/**/*.py"), *ROOT.glob("fixtures/**/*.py")]
-    for test_file, modules in MODULES.items():
+    for test_file, modules in [*MODULES.items(), *LOGIC_MODULES.items()]:
+        includes_logic = modules in LOGIC_MODULES.values()
         prefix, _, names = modules.rstrip("}").partition("{")
         for name in names.split(","):
             (file,) = [path for path in sources if path.match(f"{prefix}{name}.py")]
-            if pattern in str(file):
-                count = len(list_arithmetic(ast.parse(file.read_bytes())))
-                yield from ((test_file, file.relative_to(ROOT), index) for index in range(count))
+            if re.search(pattern, str(file)):
+                count = len(list_mutations(ast.parse(file.read_bytes()), includes_logic))
+                yield from (
+                    (test_file, file.relative_to(ROOT), (includes_logic, index))
+                    for index in range(count)
+                )
 
 
 if __name__ == "__main__":

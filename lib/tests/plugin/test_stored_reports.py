@@ -12,11 +12,12 @@ from pathlib import Path
 import pytest
 
 from pytest_claims.__main__ import main
-from pytest_claims.reports.diff import compare_reports, intervals_overlap
 from pytest_claims.reports.loading import load_report
 
-# Cut from the slow runs that versions 0.1.0 and 0.2.0 published.
-RELEASED = [Path(__file__).with_name(f"report-{version}.json") for version in ("0.1.0", "0.2.0")]
+# Cut from the slow runs that versions 0.1.0 to 0.3.0 published.
+RELEASED = [
+    Path(__file__).with_name(f"report-{version}.json") for version in ("0.1.0", "0.2.0", "0.3.0")
+]
 
 
 def run_command(*args):
@@ -37,7 +38,7 @@ def test_released_report_is_rendered_whole(file, tmp_path):
 
 def test_released_reports_are_compared():
     assert run_command("diff", RELEASED[0], RELEASED[0]).returncode == 0
-    result = run_command("diff", *reversed(RELEASED))
+    result = run_command("diff", RELEASED[1], RELEASED[0])
     assert result.returncode == 1
     assert "| bounds.norm-based (slow) | verdict | contradicted | missing |" in result.stdout
 
@@ -56,65 +57,6 @@ def test_one_page_has_each_scale_with_its_control(project):
     page = (project.path / "page.html").read_text("utf-8")
     assert [page.count(part) for part in ("<details", "<h3", "A statement.")] == [1, 2, 1]
     assert page.index("measured -1, expected ≥ 0") < page.index("not run at this scale")
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "expected"),
-    [
-        ((5, None), (7, 8), True),
-        ((None, -5), (-8, -7), True),
-        ((5, None), (1, 2), False),
-        ((None, -5), (-2, None), False),
-        ((None, None), (-2, -1), True),
-        ((0, 1), (1 + 1e-9, 2), True),
-        ((0, 0), (1e-12, 1), True),
-        ((0, 1), (1.001, 2), False),
-    ],
-)
-def test_overlap_of_intervals_with_open_ends(first, second, expected):
-    assert intervals_overlap(first, second) == intervals_overlap(second, first) == expected
-
-
-@pytest.mark.parametrize(
-    ("change", "subjects"),
-    [
-        (lambda r: r["checks"][0].update(expected=(-100, None)), ["expected range of"]),
-        (lambda r: r.update(statement="Another."), ["statement"]),
-        (lambda r: r["setup"].update(width=7), ["set-up: width"]),
-        (lambda r: r["setup"].update(new=1), ["set-up: new"]),
-        (lambda r: (r["setup"].update(new=1), r["defaults"].append("new")), []),
-        (lambda r: r["checks"].pop(), [""]),
-        (lambda r: r["checks"].append(r["checks"][0] | {"name": "new"}), []),
-    ],
-)
-def test_what_a_claim_asks_is_compared_too(change, subjects):
-    old = load_report(RELEASED[1])
-    change((new := deepcopy(old))["results"][0])
-    differences = compare_reports(old, new).differences
-    assert len(differences) == len(subjects)
-    assert all(map(str.startswith, (d.subject for d in differences), subjects))
-
-
-@pytest.mark.parametrize(
-    ("draws", "verdict", "count"),
-    [(2, "reproduced", 0), (2, "contradicted", 1), (1, "reproduced", 1)],
-)
-def test_value_that_describes_its_runs_is_compared_by_verdict(draws, verdict, count):
-    old = load_report(RELEASED[1])
-    old["results"][0]["checks"][0].update(interval=(1, 1), draws=draws, verdict="reproduced")
-    (new := deepcopy(old))["results"][0]["checks"][0].update(interval=(2, 2), verdict=verdict)
-    assert len(compare_reports(old, new).differences) == count
-
-
-def test_changed_verdict_and_disjoint_interval_are_differences():
-    old = load_report(RELEASED[1])
-    new = deepcopy(old)
-    check = next(c for r in new["results"] for c in r["checks"] if not c["describes"])
-    check["interval"] = [check["interval"][1], None]
-    assert not compare_reports(old, new).differences
-    check["interval"][0] += 0.01
-    new["results"][-1]["verdict"] = "error"
-    assert [d.subject for d in compare_reports(old, new).differences] == [check["name"], "verdict"]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""How often the intervals that assume normal noise miss on real runs, for docs/trust.md.
+"""How often the intervals that assume normal noise miss on real runs, for docs/error-rates.md.
 
 python scripts/measure_real_noise.py FIRST_SEED LAST_SEED [pytest options]
 
@@ -6,6 +6,7 @@ The runs of all seeds form a pool for each group of each check. A trial draws th
 from their pools with replacement, and misses if any of its looks excludes the pools' own value.
 """
 
+import inspect
 import sys
 from collections import defaultdict
 
@@ -36,11 +37,14 @@ class MeasurementCollector:
 
 
 def get_linear_form(measurement):
-    """Return the groups and their weights, or None for a contrast, which does not record them."""
-    if isinstance(measurement, Fit):
-        x = measurement.transform(measurement.x)
-        return [*map(measurement.transform, measurement.groups)], x - x.mean()
-    return (measurement.samples, [1.0]) if len(measurement.samples) == 1 else None
+    """Return the groups and the weights behind a mean, a fit, a contrast or a function of one."""
+    variables = inspect.getclosurevars(measurement.projection).nonlocals
+    if "measurements" in variables:  # The claims apply only monotone functions to one contrast.
+        (contrast_measurement,) = variables["measurements"]
+        return get_linear_form(contrast_measurement)
+    is_fit = isinstance(measurement, Fit)
+    groups = map(measurement.transform, measurement.groups) if is_fit else measurement.samples
+    return list(groups), variables["weights"]
 
 
 def count_misses(forms):
@@ -72,8 +76,6 @@ if __name__ == "__main__":
         check: [*map(get_linear_form, measurements)]
         for check, measurements in collector.measurements.items()
     }
-    resampled = {check: forms for check, forms in forms_by_check.items() if all(forms)}
-    results = Parallel(-1)(map(delayed(count_misses), resampled.values()))
-    for (claim_id, index), (miss_count, skewness) in zip(resampled, results, strict=True):
+    results = Parallel(-1)(map(delayed(count_misses), forms_by_check.values()))
+    for (claim_id, index), (miss_count, skewness) in zip(forms_by_check, results, strict=True):
         print(f"{claim_id}[{index}]: {miss_count} of {TRIAL_COUNT}; skewness {skewness:.2f}")
-    print("not resampled:", sorted(forms_by_check.keys() - resampled.keys()))

@@ -16,20 +16,8 @@ from unifconv.validation import require_choice, require_positive, to_numpy
 COMPARED_POINT_COUNT = 2000
 
 
+# Equal only to itself, so that it is a cache key although its fields need not be hashable.
 @dataclass(frozen=True, eq=False)
-class IdentityKey:
-    """A cache key for a learner, whose fields need not be hashable."""
-
-    learner: "Learner"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, IdentityKey) and other.learner is self.learner
-
-    def __hash__(self) -> int:
-        return id(self.learner)
-
-
-@dataclass(frozen=True)
 class Learner:
     """A learning problem from three functions.
 
@@ -87,7 +75,7 @@ class Learner:
         )
         differences = mirror_losses - fresh_losses
         drift = differences.sum(), differences @ differences
-        require_same_law(IdentityKey(self))
+        require_same_law(self)
         require_no_drift(*drift, points=len(differences))
         risk, count = (
             (self.risk(model), 0) if self.risk else (fresh_losses.mean(), len(fresh_losses))
@@ -101,10 +89,10 @@ class Learner:
 
 
 @lru_cache(maxsize=1)
-def require_same_law(key: IdentityKey) -> None:
+def require_same_law(learner: Learner) -> None:
     """Compare points with mirror points, once for consecutive draws of the same learner."""
     # A generator of its own, so that no result depends on which draw makes this check.
-    learner, rng = key.learner, np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     first, second = (learner.sample(rng, max(learner.m, 64)) for _ in range(2))
     if all(map(np.array_equal, first, second)):
         raise ValueError("the sampler gives copies of one sample: let it draw from its `rng`")

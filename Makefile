@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RESULTS := docs/results
+REPORTS := $(addprefix $(RESULTS)/,quick.json slow.json paper-width.json quick-controls.json slow-controls.json paper-width-control.json)
 
 .PHONY: claims test benchmarks docs
 
@@ -19,9 +21,9 @@ benchmarks: .venv/installed
 
 docs: .venv/installed
 	for page in claims sizes; do $(BIN)/python scripts/generate_pages.py $$page > docs/$$page.md; done
-	$(BIN)/python -m pytest_claims render docs/slow-run.json --markdown docs/results.md --html docs/slow-run.html
-	$(BIN)/python -m pytest_claims render docs/ranking.json --markdown docs/ranking.md
-	$(BIN)/python scripts/draw_figures.py docs/quick-run.json docs/slow-run.json docs/ranking.json
+	$(BIN)/python -m pytest_claims render $(REPORTS) --markdown $(RESULTS)/README.md --html $(RESULTS)/index.html
+	$(BIN)/python -m pytest_claims render $(RESULTS)/ranking.json --markdown $(RESULTS)/ranking.md
+	$(BIN)/python scripts/draw_figures.py $(REPORTS) $(RESULTS)/ranking.json
 
 .venv/installed: pyproject.toml
 	test -d .venv || $(PYTHON) -m venv .venv

@@ -26,8 +26,7 @@ A claim is the paper's unless its statement ends with another origin.
 SIZES_INTRODUCTION = """\
 # The sizes of the set-ups
 
-Made by `make docs` from the suite. `replicates` counts runs from the largest m down,
-and its last entry holds for the rest. Fields that are left out have the values
+Made by `make docs` from the suite. Fields that are left out have the values
 in [Protocols](protocols.md). Some claims vary their set-up, as `pytest -v` shows.
 """
 
@@ -69,6 +68,7 @@ def generate_sizes_page():
     ids_by_setup = {"quick": {}, "slow": {}, "gpu": {}}
     for claim_item in collect_claim_items():
         if settings := claim_item.settings:
+            labels = sys.modules[claim_item.item.module.__package__].FIELD_LABELS
             defaults = get_defaults(claim_item.setup)
             values = {
                 name: summarize_value(value)
@@ -77,7 +77,7 @@ def generate_sizes_page():
                 and (name in SIZE_FIELDS or len(settings) < 5 or value != defaults[name])
             }
             setups = ids_by_setup[claim_item.experiment.scale]
-            setups.setdefault(format_assignments(values), []).append(f"`{claim_item.id}`")
+            setups.setdefault(format_assignments(values, labels), []).append(f"`{claim_item.id}`")
     for scale, setups in ids_by_setup.items():
         rows = [(", ".join(ids), escape_markdown(setup)) for setup, ids in setups.items()]
         yield from (f"## {scale}", "", *format_table(("claims", "set-up"), rows))

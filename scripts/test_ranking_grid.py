@@ -1,6 +1,6 @@
-"""The published measures on one grid, for docs/bounds.md
+"""The published measures on one grid
 
-pytest scripts/test_ranking_grid.py --claims-json=docs/ranking.json
+pytest scripts/test_ranking_grid.py --claims-json=docs/results/ranking.json
 """
 
 from pytest_claims import Grid, at_least, cacheable, changed, claim

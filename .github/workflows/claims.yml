@@ -53,7 +53,7 @@ jobs:
         if: always() && hashFiles('reports/claims.json') != '' && env.SCALE != 'gpu'
         # Exit status 1 means that the reports differ, which the summary shows.
         run: >
-          python -m pytest_claims diff "docs/$SCALE-run.json" reports/claims.json
+          python -m pytest_claims diff "docs/results/$SCALE.json" reports/claims.json
           >> "$GITHUB_STEP_SUMMARY" || test $? = 1
       - if: always()
         uses: actions/upload-artifact@v4

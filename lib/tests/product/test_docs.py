@@ -10,7 +10,7 @@ import pytest
 import torch
 from nbclient import NotebookClient
 
-from pytest_claims.reports.files import render_template
+from pytest_claims.reports.files import render_page
 from pytest_claims.reports.loading import load_report
 
 SMALL = ["--claims-set=width=32", "--claims-set=m=128,512,2048", "--claims-set=replicates=6"]
@@ -43,19 +43,35 @@ def test_generated_page_is_current(page, checkout):
     assert generated == (checkout / "docs" / f"{page}.md").read_bytes(), "run `make docs`"
 
 
-@pytest.mark.parametrize(("page", "report"), [("results", "slow-run"), ("ranking", "ranking")])
-def test_rendered_page_is_current(page, report, checkout):
-    rendered = render_template("markdown", **load_report(checkout / "docs" / f"{report}.json"))
-    assert rendered == (checkout / "docs" / f"{page}.md").read_text("utf-8"), "run `make docs`"
+def test_published_page_is_current_and_has_every_claim(checkout):
+    directory = checkout / "docs" / "results"
+    names = [
+        "quick",
+        "slow",
+        "paper-width",
+        "quick-controls",
+        "slow-controls",
+        "paper-width-control",
+    ]
+    reports = [load_report(directory / f"{name}.json") for name in names]
+    assert render_page("markdown", reports) == (directory / "README.md").read_text("utf-8")
+    ids = re.findall(r"\n\| `(\S+)`", (checkout / "docs/claims.md").read_text("utf-8"))
+    page = (directory / "index.html").read_text("utf-8")
+    assert sorted(re.findall(r'<details id="([^"]+)"', page)) == sorted(ids), "run `make docs`"
 
 
 def test_link_targets_exist(checkout):
     for page in [*checkout.glob("*.md"), *(checkout / "docs").glob("*.md")]:
-        for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text("utf-8")):
+            file = page.parent / (target or page.name)
+            assert file.exists(), f"{page.name}: {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", file.read_text("utf-8"), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+                assert anchor in anchors, f"{page.name}: {target}#{anchor}"
 
 
-@pytest.mark.parametrize("page", ["add-a-claim.md", "test-a-learner.md"])
+@pytest.mark.parametrize("page", ["add-a-claim.md", "test-a-learner.md", "rebuttals.md"])
 def test_recipe_and_its_control(page, example, project):
     example(page)
     project.run("--claims-html=page.html", jobs=2)
@@ -138,7 +154,7 @@ def test_notebook_shares_its_runs_with_pytest(code, project):
     """)
     project.run()
     assert (get_only_result(project)["runs"], project.estimates["t.same"]) == (
-        {"used": 26, "cached": 26},
+        {"used": 64, "cached": 64},
         [first],
     )
 
@@ -155,8 +171,18 @@ def test_debugging_claim(example, project):
     assert debugger.returncode == 1
 
 
-@pytest.mark.parametrize("location", [("../README.md", 0), ("add-a-claim.md", 2)])
-def test_short_recipe(location, example, project):
+@pytest.mark.parametrize(
+    "location",
+    [
+        ("../README.md", 0),
+        ("add-a-claim.md", 2),
+        ("api.md", 0),
+        ("runs.md", 0),
+        ("rebuttals.md", 1),
+    ],
+)
+def test_short_recipe(location, example, project, rng):
+    np.save(project.path / "data.npy", rng.normal(size=1000))
     example(*location)
     project.run(jobs=2)
 

@@ -102,12 +102,12 @@ def test_kl_against_scipy_and_its_inverse():
 
 
 def test_gibbs_against_classifiers_drawn_from_posterior(rng):
-    problem, keep, spread, prior = Linear(m=8, D=800), 0.3, 1.5, 1.4
+    problem, spread = Linear(m=8, D=800, memory=0.3), 1.5
     sample = problem.sample(np.random.default_rng(1))
-    q = Gibbs(problem, problem.run(np.random.default_rng(1)), spread, keep, prior)
+    q = Gibbs(problem, problem.run(np.random.default_rng(1)), spread)
     w = problem.learn(sample)
     samples = np.tile(w, (4000, 1))
-    samples[:, 5:] = keep * w[5:] + spread * rng.normal(size=(4000, 800))
+    samples[:, 5:] = w[5:] + spread * rng.normal(size=(4000, 800))
     for points, mirror in ((sample, False), (problem.mirror(sample), True)):
         wrong = np.mean(points.y * (samples @ points.x.T) <= 0)
         assert q.compute_error(mirror=mirror) == pytest.approx(wrong, abs=0.01)
@@ -115,7 +115,7 @@ def test_gibbs_against_classifiers_drawn_from_posterior(rng):
         np.mean([problem.risk(weights) for weights in samples]), abs=0.001
     )
     log_q, log_p = (
-        stats.norm.logpdf(samples[:, 5:], *law) for law in ((keep * w[5:], spread), (0, prior))
+        stats.norm.logpdf(samples[:, 5:], *law) for law in ((w[5:], spread), (0, spread))
     )
     assert q.compute_divergence() == pytest.approx((log_q - log_p).sum(axis=1).mean(), abs=0.3)
     assert q.compute_budget(0.05) == pytest.approx((q.compute_divergence() + np.log(320)) / 7)

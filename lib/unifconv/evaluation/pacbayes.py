@@ -45,7 +45,7 @@ def invert_kl(a: Any, budget: float) -> tuple[Any, Any]:
 
 @dataclass(frozen=True)
 class Gibbs:
-    """The posterior Q = N(keep·w₂, spread²·I) over w₂, against the prior P = N(0, prior²·I).
+    """The posterior Q = N(w₂, spread²·I) over w₂, against the prior P = N(0, spread²·I).
 
     w₁ is the same for every sample, so both hold it fixed and it costs nothing.
     """
@@ -53,15 +53,10 @@ class Gibbs:
     problem: Linear
     run: Margins
     spread: float
-    keep: float = 1.0
-    prior: float | None = None
 
     def compute_divergence(self) -> float:
         """KL(Q‖P)"""
-        prior = self.prior or self.spread
-        ratio = (self.spread / prior) ** 2
-        shift = (self.keep * self.run.w2_norm / prior) ** 2
-        return float(shift + self.problem.D * (ratio - 1 - np.log(ratio))) / 2
+        return float((self.run.w2_norm / self.spread) ** 2) / 2
 
     def compute_budget(self, delta: float) -> float:
         """(KL(Q‖P) + ln(2m/δ))/(m−1)"""
@@ -75,12 +70,12 @@ class Gibbs:
 
     def compute_error(self, *, mirror: bool = False) -> float:
         """L̂(Q) on S, or on S′."""
-        centres = self.run.signal + (-1 if mirror else 1) * self.keep * self.run.noise
+        centres = self.run.signal + (-1 if mirror else 1) * self.run.noise
         return float(ndtr(-centres / self.margin_spread).mean())
 
     def compute_risk(self) -> float:
         """L_D(Q), with the squared norm of a drawn w₂ at its mean: right to O(1/D)."""
-        norm = np.hypot(self.keep * self.run.w2_norm, self.spread * np.sqrt(self.problem.D))
+        norm = np.hypot(self.run.w2_norm, self.spread * np.sqrt(self.problem.D))
         return float(self.problem.compute_risk(self.run.signal, norm))
 
 

@@ -25,23 +25,16 @@ def build_parser() -> argparse.ArgumentParser:
 
 def render_report(arguments: argparse.Namespace) -> int:
     reports = [load_report(file) for file in arguments.reports]
-    paths = {
-        kind: path for kind in ("html", "markdown", "figures") if (path := vars(arguments)[kind])
-    }
-    if len({*map(Path.resolve, paths.values())} - {*map(Path.resolve, arguments.reports)}) < len(
-        paths
-    ):
+    kinds = "html", "markdown", "figures"
+    paths = {kind: path for kind in kinds if (path := vars(arguments)[kind])}
+    if {*map(Path.resolve, paths.values())} & {*map(Path.resolve, arguments.reports)}:
         raise ValueError("each output needs a path of its own, apart from the reports'")
+    files.require_writable(paths, "--")
     for kind, path in paths.items():
-        if kind != "figures" and path.exists() and not path.is_file():
-            raise ValueError(f"--{kind}: {path} is not a regular file")
-        path.parent.mkdir(parents=True, exist_ok=True)
         files.write_report(kind, reports, path)
     if not paths:
-        for line, _ in terminal.format_summary(
-            [*files.index_results(reports).values()], is_verbose=True
-        ):
-            print(line)
+        results = list(files.index_results(reports).values())
+        print("\n".join(line for line, _ in terminal.format_summary(results, is_verbose=True)))
     return 0
 
 

@@ -11,12 +11,14 @@ from pytest_claims.cache.keys import DeclaredCall, StateHasher
 from pytest_claims.cache.pools import DaskPool, LocalPool
 from pytest_claims.cache.requests import CachedRequest
 from pytest_claims.cache.storage import Cache
+from pytest_claims.defaults import ExecutorOptions
 from pytest_claims.runs.calls import Batch, Call, Job
 from pytest_claims.runs.errors import DependentDrawsError
-from pytest_claims.runs.executor import ExecutorOptions
 from pytest_claims.runs.progress import Progress
 from pytest_claims.state.hashing import hash_parts
 from pytest_claims.state.origins import is_local
+
+__tracebackhide__ = True
 
 
 def confirm_modules(modules: object, digests: object, rng: object) -> bool:
@@ -61,7 +63,6 @@ class CachingExecutor:
 
     def execute(self, jobs: Sequence[Job], progress: Progress, *, is_serial: bool) -> None:
         """Complete the jobs, or leave their draws missing for the caller to compute."""
-        __tracebackhide__ = True
         digest = hash_parts(*(job.call.digest for job in jobs))
         if digest not in self.uncacheable_reasons:
             try:
@@ -91,7 +92,6 @@ class CachingExecutor:
     def compute(
         self, request: CachedRequest, progress: Progress, *, is_serial: bool = False
     ) -> None:
-        __tracebackhide__ = True
         has_used_workers = isinstance(self.pool, LocalPool) and self.pool.executor is not None
         try:
             with progress.track(request.jobs):

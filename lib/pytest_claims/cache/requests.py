@@ -26,6 +26,8 @@ from pytest_claims.state import origins
 from pytest_claims.state.hashing import hash_parts
 from pytest_claims.state.settings import list_changed_torch_settings
 
+__tracebackhide__ = True
+
 
 def get_call(job: Job) -> DeclaredCall:
     assert isinstance(job.call, DeclaredCall)
@@ -99,7 +101,6 @@ class CachedRequest:
         Raises:
             UncacheableError: A worker cannot compute what the caller would.
         """
-        __tracebackhide__ = True
         self.pool, self.status_file = pool, progress.status_file
         if not (worker_count := pool.prepare(is_serial=is_serial)):
             progress.print_message("waiting for a worker to join the Dask cluster")
@@ -175,7 +176,6 @@ class CachedRequest:
             raise UncacheableError(f"several draws use {path}; give each a file of its own")
 
     def save_result(self, job: Job, positions: list[int], result: Any) -> None:
-        __tracebackhide__ = True
         if isinstance(result, Exception):
             raise result
         if self.scheduler.worker_count > 1:

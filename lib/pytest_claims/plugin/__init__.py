@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from pathlib import Path
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
     from pytest_claims.verification.verify import Verify
 
 OPTIONS = pytest.StashKey[options.Options]()
-START_TIME = pytest.StashKey[float]()
 TERMINAL_DESCRIPTOR = pytest.StashKey[int]()
 
 
@@ -58,30 +56,28 @@ def pytest_configure(config: pytest.Config) -> None:
     for scale, description in options.SCALES.items():
         config.addinivalue_line("markers", f"{scale}: {description}")
     settings = config.stash[OPTIONS] = options.read_options(config)
-    xdist_input = getattr(config, "workerinput", None)
-    config.stash[START_TIME] = xdist_input["claims_start_time"] if xdist_input else time.time()
     # Progress must reach the terminal while pytest captures the tests' output.
     config.stash[TERMINAL_DESCRIPTOR] = os.dup(2)
     config.add_cleanup(lambda: os.close(config.stash[TERMINAL_DESCRIPTOR]))
     config.pluginmanager.register(SelectionPlugin(config, settings))
-    if not xdist_input:
-        config.pluginmanager.register(ReporterPlugin(config, settings, config.stash[START_TIME]))
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(ReporterPlugin(config, settings))
         prepare_session(settings)
 
 
 def prepare_session(settings: options.Options) -> None:
     """Do what must happen once, before any claim and before xdist starts its workers."""
-    if settings.dask_address:
+    if settings.executor.dask_address:
         from pytest_claims.cache.pools import DaskPool
 
         try:
-            DaskPool(settings.dask_address).close()
+            DaskPool(settings.executor.dask_address).close()
         except ValueError as error:
             raise pytest.UsageError(str(error)) from error
     if settings.clear_cache:
         from pytest_claims.cache.storage import Cache
 
-        Cache(settings.cache_directory).prune(0)
+        Cache(settings.executor.cache_directory).prune(0)
 
 
 @pytest.fixture
@@ -96,21 +92,11 @@ def verify(request: pytest.FixtureRequest) -> Verify:
 
 @pytest.fixture(scope="session")
 def _claims_executor(pytestconfig: pytest.Config) -> Iterator[Executor]:
-    from pytest_claims.runs.executor import Executor, ExecutorOptions
+    from pytest_claims.runs.executor import Executor
 
     settings, descriptor = pytestconfig.stash[OPTIONS], pytestconfig.stash[TERMINAL_DESCRIPTOR]
-    executor_options = ExecutorOptions(
-        cache_directory=settings.cache_directory,
-        cache_byte_limit=settings.cache_byte_limit,
-        start_time=pytestconfig.stash[START_TIME],
-        job_count=settings.job_count,
-        session_count=getattr(pytestconfig, "workerinput", {}).get("workercount", 1),
-        dask_address=settings.dask_address,
-        is_debugging=any(pytestconfig.getoption(name, False) for name in ("usepdb", "trace")),
-        repeated_draw=settings.repeated_draw,
-    )
     with open(descriptor, "w", buffering=1, errors="replace", closefd=False) as terminal:
-        executor = Executor(executor_options, terminal)
+        executor = Executor(settings.executor, terminal)
         yield executor
         executor.close()
 

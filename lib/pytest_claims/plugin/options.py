@@ -2,14 +2,15 @@
 
 import math
 import os
-import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from pytest_claims.defaults import CACHE_GB, ERROR_RATE, get_default_directory
+from pytest_claims.defaults import CACHE_GB, ERROR_RATE, ExecutorOptions, get_default_directory
+from pytest_claims.reports.files import require_writable
 
 SCALES = {
     "quick": "claims that take seconds, offline, on a CPU",
@@ -52,13 +53,9 @@ class Options:
     run_controls: bool
     is_strict: bool
     overrides: dict[str, str]
-    repeated_draw: int | None
     data_directory: Path
-    cache_directory: Path
-    cache_byte_limit: float
     clear_cache: bool
-    job_count: int
-    dask_address: str
+    executor: ExecutorOptions
     report_paths: dict[str, Path]
 
 
@@ -127,26 +124,27 @@ def get_directory(config: pytest.Config, name: str, default_name: str) -> Path:
 
 
 def get_report_paths(config: pytest.Config) -> dict[str, Path]:
-    paths = {kind: path for kind in REPORT_KINDS if (path := get_path(config, f"claims-{kind}"))}
-    if len(set(paths.values())) < len(paths):
-        raise pytest.UsageError("each report needs a file of its own")
-    for kind, path in paths.items():
-        require_writable(f"--claims-{kind}", path)
-    if directory := get_path(config, "claims-figures"):
-        require_writable("--claims-figures", directory / "figure.pdf")
-        paths["figures"] = directory
+    kinds = *REPORT_KINDS, "figures"
+    paths = {kind: path for kind in kinds if (path := get_path(config, f"claims-{kind}"))}
+    try:
+        require_writable(paths, "--claims-")
+    except ValueError as error:
+        raise pytest.UsageError(str(error)) from error
     return paths
 
 
-def require_writable(option: str, file: Path) -> None:
-    try:
-        # Reports are renamed into place, which would destroy a device or a pipe.
-        if file.exists() and not file.is_file():
-            raise OSError("it is not a regular file")
-        file.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=file.parent).close()
-    except OSError as error:
-        raise pytest.UsageError(f"{option}: cannot write {file}: {error}") from error
+def read_executor_options(config: pytest.Config) -> ExecutorOptions:
+    xdist_input = getattr(config, "workerinput", {})
+    return ExecutorOptions(
+        cache_directory=get_directory(config, "claims-cache", "runs"),
+        cache_byte_limit=1e9 * get_number(config, "claims-cache-limit", float, CACHE_GB, low=0),
+        start_time=xdist_input.get("claims_start_time", time.time()),
+        job_count=get_number(config, "claims-jobs", int, 0, low=1),
+        session_count=xdist_input.get("workercount", 1),
+        dask_address=get_value(config, "claims-dask"),
+        is_debugging=any(config.getoption(name, False) for name in ("usepdb", "trace")),
+        repeated_draw=get_number(config, "claims-draw", int, None, low=0),
+    )
 
 
 def read_options(config: pytest.Config) -> Options:
@@ -165,12 +163,8 @@ def read_options(config: pytest.Config) -> Options:
         run_controls=get_value(config, "claims-controls"),
         is_strict=get_value(config, "claims-strict"),
         overrides=overrides,
-        repeated_draw=get_number(config, "claims-draw", int, None, low=0),
         data_directory=get_directory(config, "claims-data", "data"),
-        cache_directory=get_directory(config, "claims-cache", "runs"),
-        cache_byte_limit=1e9 * get_number(config, "claims-cache-limit", float, CACHE_GB, low=0),
         clear_cache=get_value(config, "claims-cache-clear"),
-        job_count=get_number(config, "claims-jobs", int, 0, low=1),
-        dask_address=get_value(config, "claims-dask"),
+        executor=read_executor_options(config),
         report_paths=get_report_paths(config),
     )

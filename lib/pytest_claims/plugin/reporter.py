@@ -8,7 +8,7 @@ import pytest
 
 from pytest_claims.plugin.declarations import get_claim
 from pytest_claims.plugin.options import Options
-from pytest_claims.reports import terminal, text
+from pytest_claims.reports import files, terminal, text
 from pytest_claims.setups.fields import walk_setups
 from pytest_claims.verification.schema import ResultRecord
 
@@ -23,8 +23,8 @@ def describe_run_counts(setup: Any) -> Iterator[str]:
 
 
 class ReporterPlugin:
-    def __init__(self, config: pytest.Config, options: Options, start_time: float) -> None:
-        self.config, self.options, self.start_time = config, options, start_time
+    def __init__(self, config: pytest.Config, options: Options) -> None:
+        self.config, self.options, self.start_time = config, options, options.executor.start_time
         self.results_by_node: dict[str, ResultRecord] = {}
         self.collection_order: dict[str, int] = {}
         self.finished_nodes: set[str] = set()
@@ -92,8 +92,6 @@ class ReporterPlugin:
         if not (is_partial or (is_complete and self.results)):
             self.messages.append("no report was written: the run is incomplete or has no claims")
             return
-        from pytest_claims.reports import files
-
         root = self.config.rootpath
         report = files.build_report(self.results, self.options.seed, root, self.start_time)
         report.update({"error_rate": self.options.error_rate, "partial": is_partial})

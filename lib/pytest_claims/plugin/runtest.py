@@ -20,6 +20,8 @@ from pytest_claims.runs.errors import is_unavailable
 from pytest_claims.setups.tracking import track_fields
 from pytest_claims.verification.schema import ResultRecord, Verdict
 
+__tracebackhide__ = True
+
 
 @contextmanager
 def skip_if_unavailable() -> Iterator[None]:
@@ -65,7 +67,6 @@ class ClaimRunnerPlugin:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
-        __tracebackhide__ = True
         if (claim_item := item.stash.get(CLAIM_ITEM, None)) is None:
             return (yield)
         try:
@@ -85,7 +86,6 @@ class ClaimRunnerPlugin:
         return None
 
     def require_expected_verdict(self, claim_item: ClaimItem) -> None:
-        __tracebackhide__ = True
         verify, is_control = claim_item.verify, self.options.run_controls
         verdict, reason = claim_item.determine_verdict(None)
         expected = Verdict.CONTRADICTED if is_control else Verdict.REPRODUCED

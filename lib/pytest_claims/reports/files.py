@@ -6,10 +6,11 @@ import re
 import subprocess
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 from pytest_claims.reports import text
@@ -87,6 +88,22 @@ def render_page(kind: str, reports: Sequence[Report]) -> str:
     controls = {key[:2]: r for key, r in indexed.items() if key[2] and (*key[:2], False) in indexed}
     results = [r for key, r in indexed.items() if not (key[2] and key[:2] in controls)]
     return render_template(kind, reports=reports, results=results, controls=controls)
+
+
+def require_writable(paths: Mapping[str, Path], option_prefix: str) -> None:
+    """Refuse the paths of the reports, by kind, before any work starts."""
+    if len({*map(Path.resolve, paths.values())}) < len(paths):
+        raise ValueError("each report needs a file of its own")
+    for kind, path in paths.items():
+        file = path / "figure.pdf" if kind == "figures" else path
+        try:
+            # Reports are renamed into place, which would destroy a device or a pipe.
+            if file.exists() and not file.is_file():
+                raise OSError("it is not a regular file")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            TemporaryFile(dir=file.parent).close()
+        except OSError as error:
+            raise ValueError(f"{option_prefix}{kind}: cannot write {file}: {error}") from error
 
 
 def write_report(kind: str, reports: Sequence[Report], path: Path) -> None:

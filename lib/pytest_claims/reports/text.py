@@ -57,8 +57,7 @@ def format_measured(check: CheckRecord) -> str:
     if not check["describes"]:
         return text
     count = f"{check['draws']:,} {'cases' if check['witness'] else 'runs'}"
-    statistic = check["statistic"] or (check["witness"] and "the extreme")
-    origin = f"{statistic} over {count}" if statistic else f"from {count}"
+    origin = f"{check['statistic']} over {count}" if check["statistic"] else f"from {count}"
     return f"{text}{'.00' if text in ('0', '1') else ''} ({origin})"
 
 

@@ -63,14 +63,14 @@ class Examples:
 
     def smallest(self, name: str) -> Measurement:
         """Return the minimum of the quantity `name`."""
-        return self.get_measurement(name, int(self.columns[name].argmin()))
+        return self.get_measurement(name, int(self.columns[name].argmin()), "minimum")
 
     def largest(self, name: str) -> Measurement:
         """Return the maximum of the quantity `name`."""
-        return self.get_measurement(name, int(self.columns[name].argmax()))
+        return self.get_measurement(name, int(self.columns[name].argmax()), "maximum")
 
-    def get_measurement(self, name: str, index: int) -> Measurement:
+    def get_measurement(self, name: str, index: int, statistic: str) -> Measurement:
         values, witness = self.columns[name], str(self.columns[INPUTS_KEY][index])
         if np.isnan(values[index]):
             return create_invalid_measurement(f"{name} is NaN or missing on {witness}")
-        return exact(values[index], len(values), witness)
+        return exact(values[index], len(values), witness, statistic)

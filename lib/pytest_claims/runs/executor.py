@@ -1,12 +1,11 @@
 """Routes each request: to the cache if all its code is declared, and otherwise to the loop."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from pytest_claims.cache.declarations import may_be_cacheable
+from pytest_claims.defaults import ExecutorOptions
 from pytest_claims.runs.calls import Call, Job
 from pytest_claims.runs.loop import DrawLoop, take_snapshots
 from pytest_claims.runs.progress import Progress, forward_status
@@ -15,26 +14,7 @@ from pytest_claims.runs.values import decode
 if TYPE_CHECKING:
     from pytest_claims.cache.executor import CachingExecutor
 
-
-@dataclass(frozen=True)
-class ExecutorOptions:
-    """The settings of a session's executor.
-
-    Attributes:
-        job_count: The number of worker processes on this machine, or 0 for all usable cores.
-        session_count: The number of processes that divide `job_count` among themselves.
-        is_debugging: Whether to compute runs in the calling process, where a debugger reaches them.
-        repeated_draw: The number of a draw to repeat in the calling process after each request.
-    """
-
-    cache_directory: Path
-    cache_byte_limit: float
-    start_time: float
-    job_count: int = 0
-    session_count: int = 1
-    dask_address: str = ""
-    is_debugging: bool = False
-    repeated_draw: int | None = None
+__tracebackhide__ = True
 
 
 class Executor:
@@ -85,7 +65,6 @@ class Executor:
         is_serial: bool,
     ) -> None:
         """Complete each job, and set its `is_storable` to whether its draws are in the cache."""
-        __tracebackhide__ = True
         for job in jobs:
             job.is_storable &= job.call.snapshot is None
         if declared_jobs := [job for job in jobs if job.is_storable]:
@@ -108,7 +87,6 @@ class Executor:
     def repeat_draw(
         self, jobs: Sequence[Job], progress: Progress, allow_modified: Collection[str]
     ) -> None:
-        __tracebackhide__ = True
         position = self.options.repeated_draw
         for job in jobs:
             if position is not None and position in job.draws:

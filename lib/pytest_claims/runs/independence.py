@@ -12,6 +12,7 @@ from pytest_claims.stats.measurements import INDEPENDENT_POINTS, Measurement
 from pytest_claims.stats.variance import do_groups_differ
 
 USE_RNG = "take all randomness from the `rng` argument"
+__tracebackhide__ = True
 
 
 def contains_array(value: Encoded) -> bool:
@@ -32,7 +33,6 @@ class DrawRegistry:
         self.array_calls: dict[int, str] = {}
 
     def register(self, jobs: Sequence[Job]) -> None:
-        __tracebackhide__ = True
         request_size = 0
         for job in jobs:
             draws, count = self.draws_by_call[job.call.digest], len(job.draws)
@@ -51,7 +51,6 @@ class DrawRegistry:
 
     def is_random(self, name: str, draws: Sequence[Draw]) -> bool:
         """Return whether the draws depend on their seeds. Raise if they share other randomness."""
-        __tracebackhide__ = True
         reseeds = {draw.reseeds for draw in draws}
         if len(draws) > 1 and (fixed_seeds := set.intersection(*map(set, reseeds))):
             if not self.allow_fixed_seed:
@@ -65,7 +64,6 @@ class DrawRegistry:
 
     def validate(self, measurement: Measurement) -> None:
         """Require that no sample of `measurement` has more values than there are draws."""
-        __tracebackhide__ = True
         if not self.largest_request:
             return
         for sample in measurement.samples:

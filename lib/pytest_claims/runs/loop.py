@@ -25,6 +25,8 @@ from pytest_claims.state.origins import is_local
 from pytest_claims.state.settings import ProcessSettings, limit_threads
 from pytest_claims.state.snapshot import Snapshot
 
+__tracebackhide__ = True
+
 
 def take_snapshots(calls: Sequence[Call], allow_modified: Collection[str]) -> list[Snapshot]:
     """Give each call a snapshot, unless it has one. What the calls share is hashed once."""
@@ -44,7 +46,6 @@ class DrawLoop:
         self.is_first_draw = True
 
     def execute(self, jobs: Sequence[Job]) -> None:
-        __tracebackhide__ = True
         snapshots = take_snapshots([job.call for job in jobs], self.allow_modified)
         with ExitStack() as self.request_stack:
             self.request_stack.enter_context(generators.isolate_global_generators())
@@ -78,7 +79,6 @@ class DrawLoop:
             yield
 
     def execute_draw(self, job: Job, position: int, usage: FieldUsage) -> Draw:
-        __tracebackhide__ = True
         call, (stream, seed_indices, inputs) = job.call, job.batch
         self.files.start_draw()
         self.generators = generators.DrawGenerators(derive_seed(stream, seed_indices[position]))
@@ -114,7 +114,6 @@ class DrawLoop:
         self.draw_stack.enter_context(self.module_snapshots[-1].watch_caches())
 
     def require_unmodified(self, jobs: Sequence[Job], *, skip_large: bool) -> None:
-        __tracebackhide__ = True
         large_nodes: dict[int, Any] = {}
         names = []
         for snapshot in filter(

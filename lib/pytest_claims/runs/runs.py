@@ -17,6 +17,7 @@ from pytest_claims.setups.tracking import FieldUsage, merge_usage, track_fields
 from pytest_claims.verification.verify import Verify
 
 MAX_DRAW_COUNT = 10**7
+__tracebackhide__ = True
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,6 @@ class Runs:
             *args: Its other arguments.
             group: The same call gives the same draws; another `group` gives independent ones.
         """
-        __tracebackhide__ = True
         if not 1 <= count <= MAX_DRAW_COUNT or count != int(count):
             raise ValueError(f"count must be an integer from 1 to {MAX_DRAW_COUNT:,}, not {count}")
         seed_indices = [("draw", index) for index in range(int(count) * self.effort)]
@@ -88,7 +88,6 @@ class Runs:
 
     def once(self, function: Callable[..., Any], *args: Any, group: Hashable = None) -> Any:
         """Return one result of `function(*args, rng)`. `group` is as in `draws`."""
-        __tracebackhide__ = True
         jobs = self.create_jobs([(Run(function, args), [0])], group)
         return values.decode(self.load_values(jobs)[0][0])
 
@@ -96,14 +95,12 @@ class Runs:
         self, count: int, strategy: Callable[[], Any], measure: Callable[[Any], dict[str, Any]]
     ) -> Examples:
         """Evaluate `measure` on about `count` inputs that Hypothesis draws from `strategy()`."""
-        __tracebackhide__ = True
         run = Run(measure_examples, (ceil(count / 2), strategy, measure))
         (halves,) = self.load_values(self.create_jobs([(run, [0, 1])]), is_sample=False)
         return Examples.concatenate([values.decode(half) for half in halves])
 
     def compute(self, runs: Sequence[Run], *, is_serial: bool = False) -> list[Any]:
         """Return the results of `runs` in order. With `is_serial`, one runs at a time."""
-        __tracebackhide__ = True
         jobs = self.create_jobs([(run, [int(run.replicate)]) for run in runs])
         jobs_by_stream: defaultdict[object, list[Job]] = defaultdict(list)
         for job in jobs:
@@ -145,7 +142,6 @@ class Runs:
 
     def execute(self, jobs: Sequence[Job], *, is_serial: bool, is_sample: bool) -> None:
         """Complete the jobs. Unless `is_sample`, their draws are not counted as runs."""
-        __tracebackhide__ = True
         with track_fields({}):
             self.executor.execute(jobs, self.progress, self.allow_modified, is_serial=is_serial)
         for job in jobs:
@@ -178,12 +174,10 @@ class Runs:
         self, jobs: Sequence[Job], *, is_serial: bool = False, is_sample: bool = True
     ) -> list[list[values.Encoded]]:
         """Complete the jobs, and read their results into memory."""
-        __tracebackhide__ = True
         self.execute(jobs, is_serial=is_serial, is_sample=is_sample)
         return self.read_values(jobs, is_serial=is_serial)
 
     def read_values(self, jobs: Sequence[Job], *, is_serial: bool) -> list[list[values.Encoded]]:
-        __tracebackhide__ = True
         try:
             return [[values.load_items(draw.value) for draw in job.list_draws()] for job in jobs]
         except CorruptEntryError:
@@ -192,7 +186,6 @@ class Runs:
 
     def repair(self, jobs: Sequence[Job], *, is_serial: bool) -> None:
         """Compute the draws again whose cache entries are damaged or deleted."""
-        __tracebackhide__ = True
         # Reading a damaged entry deletes it, and with it the draws that were read before.
         for job in (*jobs, *jobs):
             for position, draw in list(job.draws.items()):

@@ -27,6 +27,7 @@ from pytest_claims.state.hashing import (
     view_bytes,
 )
 from pytest_claims.state.origins import is_local
+from pytest_claims.state.reach import read_cell
 
 # By XXH3 digest, which takes a tenth of the time to compute.
 _sha256_digests: dict[bytes, str] = {}
@@ -60,12 +61,6 @@ def get_parameter_defaults(function: Any) -> dict[str, Any]:
         parameters = inspect.signature(function).parameters
         return {name: parameter.default for name, parameter in parameters.items()}
     return {}
-
-
-def iterate_closure(function: FunctionType) -> Iterator[Any]:
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # The variable is not assigned yet.
-            yield cell.cell_contents
 
 
 def flatten_constants(constants: Any) -> Iterator[str]:
@@ -175,7 +170,8 @@ class SeedHasher(StructuralHasher):
         return cls.__qualname__, ()
 
     def split_function(self, function: FunctionType) -> Node:
-        closure = [v for v in iterate_closure(function) if not isinstance(v, type | ModuleType)]
+        cells = map(read_cell, function.__closure__ or ())
+        closure = [value for value in cells if not isinstance(value, type | ModuleType)]
         if not is_local(str(function.__globals__.get("__name__"))):
             # A library's decorator may keep a cache, which depends on the earlier draws.
             closure = [

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Self
 
 from pytest_claims.cache.storage import Cache
-from pytest_claims.defaults import CACHE_GB, get_default_directory
-from pytest_claims.runs.executor import Executor, ExecutorOptions
+from pytest_claims.defaults import CACHE_GB, ExecutorOptions, get_default_directory
+from pytest_claims.runs.executor import Executor
 from pytest_claims.runs.runs import Runs
 from pytest_claims.runs.sweeps import Grid, Sweep, SweepResult, run_sweep
 from pytest_claims.verification.verify import Verify

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain, product, repeat
 from math import log, prod
 from pathlib import Path
@@ -16,6 +17,7 @@ from pytest_claims.runs.runs import Run, Runs
 from pytest_claims.setups.fields import changed, get_settings, is_setup
 
 MAX_RUN_COUNT = 100_000
+__tracebackhide__ = True
 
 
 class Configuration(NamedTuple):
@@ -158,7 +160,6 @@ def restore_run(setup: Any, encoded: values.Encoded) -> Any:
 
 
 def apply_measure(measure: Callable[[Any], Any], setup: Any, run: values.Encoded, rng: Any) -> Any:
-    __tracebackhide__ = True
     result = measure(restore_run(setup, run))
     return list(result) if type(result) is tuple else result
 
@@ -167,7 +168,6 @@ class SweepResult:
     """The runs of a sweep or a grid, by configuration."""
 
     def __init__(self, runs: Runs, axes: Mapping[str, Any], configurations: list[Configuration]):
-        __tracebackhide__ = True
         self.runs, self.axes, self.configurations = runs, dict(axes), configurations
         settings = [get_settings(configuration.setup) for configuration in configurations]
         self.is_serial = any(fields.get("device", "cpu") != "cpu" for fields in settings)
@@ -188,7 +188,6 @@ class SweepResult:
 
     def at(self, key: Any) -> list[Any]:
         """Return the runs at `key`: a sample size, or a grid's tuple of axis values."""
-        __tracebackhide__ = True
         keys = [configuration.key for configuration in self.configurations]
         if key not in keys:
             raise KeyError(f"there are no runs at {key!r}; the keys are {keys}")
@@ -198,18 +197,15 @@ class SweepResult:
 
     def of(self, measure: Callable[[Any], Any]) -> dict[Any, Any]:
         """Return {key: the values of `measure(run)` for its runs}, computed as the runs are."""
-        __tracebackhide__ = True
         results = zip(self.configurations, self.compute_measure(measure), strict=True)
         return {configuration.key: values.stack(result) for configuration, result in results}
 
     def each(self, measure: Callable[[Any], Any]) -> Any:
         """Return the values of `measure(run)` for all runs, in one array."""
-        __tracebackhide__ = True
         return values.stack([value for group in self.compute_measure(measure) for value in group])
 
     def to_table(self, **measures: Callable[[Any], Any]) -> dict[str, Any]:
         """Return a row for each run, in columns: the axes, `replicate`, and each of `measures`."""
-        __tracebackhide__ = True
         if clashes := measures.keys() & {*self.axes, "replicate"}:
             raise ValueError(f"the measure {clashes.pop()!r} has the name of another column")
         rows = [
@@ -222,7 +218,6 @@ class SweepResult:
         return table | {name: self.each(measure) for name, measure in measures.items()}
 
     def compute_measure(self, measure: Callable[[Any], Any]) -> list[list[values.Encoded]]:
-        __tracebackhide__ = True
         try:
             jobs = self.create_measure_jobs(measure)
             return self.runs.load_values(jobs, is_serial=self.is_serial, is_sample=False)
@@ -255,16 +250,9 @@ def run_sweep(runs: Runs, data_directory: Path, sweep: Sweep | Grid) -> SweepRes
     A set-up's `on_device(probe)` and `prepare(data_directory)`, if it has them, first return it
     ready to run. `probe(test, argument)` returns whether `test(argument)` holds on a worker.
     """
-    __tracebackhide__ = True
     if not isinstance(sweep, Sweep | Grid):
         raise TypeError(f"sweep takes a Sweep or a Grid, not a {type(sweep).__name__}")
-    probe_results: dict[object, bool] = {}
-
-    def probe(test: Callable[[Any], bool], argument: Any) -> bool:
-        if (key := (test, repr(argument))) not in probe_results:
-            probe_results[key] = runs.executor.probe(test, argument)
-        return probe_results[key]
-
+    probe = cache(runs.executor.probe)
     configurations = []
     for key, setup, replicate_count in sweep.list_configurations():
         setup = setup.on_device(probe) if hasattr(setup, "on_device") else setup

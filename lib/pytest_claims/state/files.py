@@ -174,8 +174,7 @@ class SharedFiles:
 
 def get_status(path: str) -> tuple[int, ...] | None:
     with suppress(OSError):
-        status = os.stat(path)
-        return status.st_size, status.st_mtime_ns, status.st_ino
+        return get_file_version(path)[:3]
     return None
 
 

@@ -204,12 +204,10 @@ class StructuralHasher:
 
     def split(self, value: Any) -> Node:
         kind = type(value)
-        if kind in (tuple, list):
+        if kind in (tuple, list, set, frozenset):
             return kind.__name__, value
         if kind is dict:
             return "dict", (part for item in value.items() for part in item)
-        if kind in (set, frozenset):
-            return kind.__name__, value
         if is_fixture(value):
             return "fixture", ()
         if kind is FunctionType:

@@ -1,5 +1,4 @@
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -9,6 +8,8 @@ import psutil
 import pytest
 
 from pytest_claims import Session, cacheable
+
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals or limits")
 
 # Two runs finish, and the others hang for as long as the file "hang" exists.
 SWEEP = """
@@ -40,7 +41,9 @@ def has_ended(process):
         return True
 
 
-@pytest.mark.parametrize("fault", ["ctrl-c", "kill-9", "killed worker"])
+@pytest.mark.parametrize(
+    "fault", ["kill-9", *(pytest.param(f, marks=needs_posix) for f in ("ctrl-c", "killed worker"))]
+)
 def test_interrupted_sweep_keeps_finished_runs(fault, project):
     project.write(SWEEP)
     project.run(f"--claims-cache={project.path / 'reference'}")
@@ -50,11 +53,11 @@ def test_interrupted_sweep_keeps_finished_runs(fault, project):
     (project.path / "hang").touch()
 
     # A test runner in the background may have inherited an ignored SIGINT.
-    session = project.start(
-        jobs=2,
-        start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-    )
+    own_signals = {
+        "start_new_session": True,
+        "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    }
+    session = project.start(jobs=2, **own_signals if fault == "ctrl-c" else {})
     wait_until(lambda: len(list(project.path.glob("started-*"))) == 4)
     children = psutil.Process(session.pid).children(recursive=True)
     if fault == "ctrl-c":
@@ -90,13 +93,17 @@ def test_damaged_entries_are_computed_again(project):
     assert project.results["t.sweep"]["runs"]["cached"] == 2
 
 
+@needs_posix
 def test_full_cache_loses_no_result(project):
+    import resource
+
     project.write(SWEEP)
     output = project.run(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000)))
     assert "runs are not cached" in output
     assert not [*project.cache.rglob("*.run"), *project.cache.rglob("*.tmp")]
 
 
+@needs_posix
 def test_segmentation_fault_is_not_reported_as_memory(project):
     project.write("""
         @claim("t.crash", "")

@@ -200,3 +200,17 @@ def test_torch_module(benchmark, trainer, channels, batch, m):
         return (nn.Sequential(*layers, nn.Linear(144 * channels, 10)), *arguments), {}
 
     benchmark.pedantic(trainer, setup=build_arguments, rounds=5, warmup_rounds=1)
+
+
+@pytest.mark.parametrize("weight_decay", [0.0, 1e-4])
+@pytest.mark.parametrize(("batch", "width"), [(1, 128), (1, 1024), (8, 128)])
+def test_mnist_with_weight_decay(benchmark, batch, width, weight_decay):
+    benchmark.group = f"decay-batch-{batch}-width-{width}"
+    passes = 10 if width == 128 else 2
+    time_mnist(benchmark, "ours", width, batch=batch, passes=passes, weight_decay=weight_decay)
+
+
+@pytest.mark.benchmark(group="decay-spheres")
+@pytest.mark.parametrize("weight_decay", [0.0, 1e-4])
+def test_spheres_with_weight_decay(benchmark, weight_decay):
+    time_spheres(benchmark, train_with_library, rounds=5, passes=4, weight_decay=weight_decay)

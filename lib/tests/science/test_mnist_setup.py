@@ -124,3 +124,7 @@ def test_forecast_extrapolates_the_gain_of_a_doubling(gain, expected, count_epoc
     with caplog.at_level(logging.INFO, "run_status"), suppress(trainer.TrainingError):
         count_epochs(lambda epoch: gain * np.log2(epoch), max_passes=1100)
     assert [(round(r.args[0]), r.args[1]) for r in caplog.records][:2] == expected
+
+
+def test_initializations_are_too_many_to_collide(rng):
+    assert min(TINY.run(rng)["seed"] for _ in range(3)) > 2**40

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from io import StringIO
 
 import numpy as np
@@ -8,6 +9,7 @@ from pytest_claims import Verify
 from unifconv import measures
 from unifconv_fixtures.bounds.requirements import estimate_min_slack, measure_contrast
 from unifconv_fixtures.bounds.run_table import RunTable
+from unifconv_fixtures.bounds.user_tables import Columns, read_table
 from unifconv_fixtures.checks import compare_bounds, verify_bound
 
 
@@ -254,3 +256,48 @@ def test_deficit_splits_error_rate_over_runs():
     runs = RunTable({}, None, test_error, np.zeros(2), np.full(2, 10), {})
     slack = estimate_min_slack(runs, np.full(2, 0.5), "gap")
     assert slack.interval(0.1) == pytest.approx((-0.5, 0.5 - 0.05**0.1))
+
+
+def test_percentages_in_cells_and_in_header_count_once():
+    assert Columns({"a": ["12.5%", "0.5"]}).parse_column(0).tolist() == [0.125, 0.5]
+    assert Columns({"a (%)": ["12.5%", "50"]}).parse_column(0).tolist() == [0.125, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"), [([1, 2**52], "i"), ([2**53, 2**53 + 1], "U"), ([1, ""], "U")]
+)
+def test_labels_are_integers_only_if_that_loses_nothing(cells, kind):
+    labels = Columns({"a": cells, "b": [0, 0]}).read_labels(0)
+    assert (labels.dtype.kind, len(set(labels))) == (kind, 2)
+
+
+@pytest.mark.parametrize(
+    ("errors", "bounds", "has_seeds", "is_refused"),
+    [
+        ([1, 1, 2, 3], [0.5, 0.5, 0.6, 0.7], True, False),
+        ([1, 1, 2, 3], [0.5, 0.5, 0.6, 0.7], False, False),
+        ([1, 1, 2, 2], [0.5, 0.5, 0.6, 0.6], True, False),
+        ([1, 1, 2, 2], [0.5, 0.5, 0.6, 0.6], False, True),
+        ([1, 1, 1, 1], [0.5, 0.5, 0.5, 0.5], True, True),
+        ([1, 1, 2, 3], [0.5123456, 0.5123456, 0.6, 0.7], True, True),
+    ],
+)
+def test_equal_rows_are_refused_unless_chance_explains_them(errors, bounds, has_seeds, is_refused):
+    table = {"m": [10] * 4, "test_error": np.divide(errors, 10), "bound": bounds}
+    table |= {"seed": range(4)} if has_seeds else {}
+    with pytest.raises(ValueError, match="duplicates") if is_refused else nullcontext():
+        read_table(table, {"bound": "bound"}, ())
+
+
+def test_column_that_explains_results_by_a_factor_is_refused(table):
+    # On the linear scale, the noise of the largest values would hide the factor.
+    factors = np.where(table.index % 2, 1.1, 1) ** (table.m > 100) * 1e6 ** (table.m == 100)
+    noisy = table.assign(bound=table.test_error * factors, seed=table.index)
+    with pytest.raises(ValueError, match="'width' groups the rows"):
+        read_table(noisy.assign(width=table.index % 2), {"bound": "bound"}, ())
+
+
+def test_column_with_few_repeated_labels_explains_nothing(table):
+    rows = table.assign(seed=table.index, job=np.maximum(table.index, 20))
+    rows.loc[:20, "test_error"] = 0.2 + 1e-9 * rows.index[:21]
+    assert len(read_table(rows, {"bound": "bound"}, ()).test_error) == len(table)

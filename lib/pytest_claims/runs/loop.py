@@ -56,7 +56,8 @@ class DrawLoop:
                 usage: FieldUsage = {}
                 self.uses_seed, positions = False, job.list_missing()
                 # A change is refused early, and also if a second draw would undo it.
-                for part in filter(None, (positions[:1], positions[1:])):
+                first_count = int(self.is_first_draw or len(jobs) > 1)
+                for part in filter(None, (positions[:first_count], positions[first_count:])):
                     with self.watch_draws(snapshot), track_fields(usage, snapshot.setup_classes):
                         for position in part:
                             job.draws[position] = self.execute_draw(job, position, usage)

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -74,6 +74,8 @@ class Snapshot(ReachHasher):
         self.caches: dict[Any, dict[int, Any]] = {}
         # By id: a library's object, and the attributes that it had at first.
         self.known_attributes: dict[int, tuple[Any, set[str]]] = {}
+        # By id. A definition is split once, since each of its variables has a digest of its own.
+        self.definitions: dict[int, tuple[Node, Any]] = {}
         self.pending: list[Variable] = select_variables(roots, roots, roots)
         for variable in self.pending:  # The list grows.
             if variable.name in allowed:
@@ -107,7 +109,12 @@ class Snapshot(ReachHasher):
             self.caches.setdefault(value, {})
         if kind is np.memmap and not value.flags.writeable:
             return "read-only map", [str(value.filename), value.shape, value.ctypes.data]
-        return super().split(value)
+        if not issubclass(kind, FunctionType | type | ModuleType):
+            return super().split(value)
+        if id(value) not in self.definitions:
+            label, parts = super().split(value)
+            self.definitions[id(value)] = (label, list(parts)), value
+        return self.definitions[id(value)][0]
 
     def split_instance(self, value: Any) -> Node:
         kind, attributes = type(value), hashing.get_instance_attributes(value)

@@ -37,7 +37,8 @@ class MinibatchSgdBackend:
     """Each unit has a row: `rows[index]` is (outputs, inputs), and a layer is (units, points)."""
 
     def __init__(self, initial: Network, inputs: np.ndarray, labels: np.ndarray, sgd: Sgd) -> None:
-        self.sgd, self.inputs = sgd, np.ascontiguousarray(inputs, np.float32)
+        self.sgd, self.decay = sgd, sgd.decay
+        self.inputs = np.ascontiguousarray(inputs, np.float32)
         self.rows = [matrix.T.copy() for matrix in initial.weights]
         self.targets = np.eye(len(self.rows[-1]), dtype=np.float32)[labels]
         self.padded_weights = []
@@ -64,7 +65,7 @@ class MinibatchSgdBackend:
     @np.errstate(over="ignore", invalid="ignore")
     def run_epoch(self) -> np.ndarray:
         size, rate, loss = self.sgd.batch, float(self.sgd.rate), self.sgd.loss
-        for matrix in self.rows if self.sgd.decay < 1 else ():
+        for matrix in self.rows if self.decay < 1 else ():
             flush_small_values(matrix)
         batches = (slice(start, start + size) for start in range(0, len(self.inputs), size))
         return np.vstack(
@@ -89,10 +90,10 @@ class MinibatchSgdBackend:
         delta[np.abs(delta) < 1e-25] = 0
         for index in reversed(range(len(layers))):
             input_delta = self.propagate_delta(index, delta) if index else None
-            if self.sgd.decay < 1:
+            if self.decay < 1:
                 matrix = (*self.padded_weights, self.rows[-1])[index]
                 for parameter in (matrix, *self.network.biases[index : index + 1]):
-                    parameter *= self.sgd.decay
+                    parameter *= self.decay
             if index == len(self.padded_weights):
                 self.rows[index] += delta @ layers[index].T
             else:

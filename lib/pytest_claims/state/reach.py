@@ -47,7 +47,7 @@ def list_member_names(owner: Any) -> list[str]:
         name
         for name, value in sorted(vars(owner).items())
         if not (origins.is_submodule(value, owner.__name__) or type(value) is MemberDescriptorType)
-        and not name.startswith(("_abc_", "__annotate"))
+        and not name.startswith(("@", "_abc_", "__annotate"))
         and (not name.startswith("__") or callable(value) or type(value) is classmethod)
     ]
 

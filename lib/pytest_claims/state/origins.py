@@ -68,14 +68,17 @@ def find_spec(module_name: str) -> machinery.ModuleSpec | None:
     return None
 
 
+def is_test_module(module_name: str) -> bool:
+    return module_name.rpartition(".")[2].startswith(("test_", "conftest"))
+
+
 def is_sent_by_value(module_name: str) -> bool:
     """Return whether a worker cannot import the module: a script, a notebook or a test file."""
     variables = getattr(sys.modules.get(module_name), "__dict__", {})
     if "@pytest_ar" not in variables or get_top_level(module_name) == PLUGIN_NAME:
         return module_name == "__main__"
     # pytest also rewrites the modules of installed plugins, which can be imported.
-    stem = module_name.rpartition(".")[2]
-    return stem.startswith(("test_", "conftest")) or not is_library_file(variables["__file__"])
+    return is_test_module(module_name) or not is_library_file(variables["__file__"])
 
 
 def is_local(module_name: str) -> bool:

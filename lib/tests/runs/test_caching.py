@@ -259,7 +259,8 @@ def test_modified_module_state_is_refused(session, write_module):
     ],
 )
 def test_own_file_is_an_input_wherever_it_lies(location, read, session, tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
     (directory := Path(location, "class").expanduser().resolve()).mkdir(parents=True)
     np.save(directory / "x.npy", 1)
     with pytest.raises(RunError, match=r"x\.npy, which it does not declare"):
@@ -403,10 +404,10 @@ def test_failure_is_not_replayed(session):
 
 def test_waiting_for_lock_names_process(session):
     cache = session.executor.caching.cache
-    known_locks = set(cache.directory.glob("*.lock"))
+    known_files = set(cache.directory.glob("*.pid"))
     session.runs.draws(1, log_draw, group="locked")
-    (lock_file,) = set(cache.directory.glob("*.lock")) - known_locks
-    (lock := FileLock(lock_file, thread_local=False)).acquire()
+    (owner_file,) = set(cache.directory.glob("*.pid")) - known_files
+    (lock := FileLock(owner_file.with_suffix(".lock"), thread_local=False)).acquire()
     threading.Timer(1.5, lock.release).start()
     session.runs.draws(2, log_draw, group="locked")
     assert f"waiting for process {os.getpid()}" in session.executor.printed_messages.pop()
@@ -530,6 +531,7 @@ def test_cache_works_without_flock(code, session, monkeypatch):
         assert is_cached(session, cacheable(lambda code, rng: time.time()), code)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links")
 def test_standard_library_behind_a_symbolic_link_is_no_local_code(tmp_path):
     program = f"""if True:
         import json, os, sys

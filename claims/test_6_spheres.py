@@ -37,6 +37,7 @@ from unifconv.training.network import compute_margins
 from unifconv_fixtures.checks import (
     measure_average,
     measure_maximum,
+    measure_median_exponent,
     measure_minimum,
     verify_same_law,
 )
@@ -144,11 +145,7 @@ def test_test_error(spheres, sweep, verify):
 def test_vacuous(spheres, sweep, verify):
     gaps = Gap(*np.transpose([run.gap for run in sweep(spheres).at(max(spheres.m))]))
     floor = at_least(0.9 if max(spheres.m) >= PAPER_SPHERES["m"] else 0.8)
-    verify(
-        "mean error on S′ − test error",
-        mean(gaps.mirror_error - gaps.risk, assume="normal", within=(-1, 1)),
-        floor,
-    )
+    verify("error on S′ − test error", measure_minimum(gaps.mirror_error - gaps.risk), floor)
     # A handful of runs can certify only a small δ.
     verify(
         "lower bound on ε_unif-alg, for bounds that may fail with probability 0.04",
@@ -258,12 +255,12 @@ class NotebookBounds(Spheres):
 
 SMALL = NotebookBounds(dimension=100, outer=1.2, width=1000, fresh=10_000, even_batches=False)
 # Runs scatter by 8% at m = 256, where they are cheap, and by under 1% at m = 16,384. Their
-# noise is skewed, so the ratios below are medians, which need 13 runs or more.
+# noise is skewed, so the ratios below are medians.
 notebook_small = experiment(
     quick=Sweep(
         changed(SMALL, batch=1, rate=0.2, margin=4.0),
         (256, 1024, 4096, 16_384),
-        {256: 64, 1024: 40, 4096: 20, 16_384: 13},
+        {256: 64, 1024: 40, 4096: 20, 16_384: 14},
     )
 )
 BOUND_NAMES = {
@@ -295,8 +292,8 @@ def test_bounds_grow(notebook_small, sweep, verify):
         verify(f"exponent of {title} in m", fit, at_least(0.04))
         verify.series(m=fit.x, **{name: fit.means})
         curves.append(fit.curve(title))
-    errors = exponent(get_values("test_error"), assume="normal")
-    verify("exponent of the test error in m", errors, at_most(0))
+    errors = get_values("test_error")
+    verify("exponent of the median test error in m", measure_median_exponent(errors), at_most(0))
     for name in ("bartlett", "neyshabur"):
         for m, group in get_values(name).items():
             ratio = quantile(group / get_authors_value(NOTEBOOK_SMALL, name, m), 0.5)
@@ -308,7 +305,7 @@ def test_bounds_grow(notebook_small, sweep, verify):
         curves.append(build_authors_curve(NOTEBOOK_SMALL, name, BOUND_NAMES[name]))
     verify.figure("sample size m", "bound", *curves)
     published = build_authors_curve(NOTEBOOK_SMALL, "test_error", "test error")
-    verify.figure("sample size m", "test error", errors.curve("measured"), published)
+    verify.figure("sample size m", "test error", exponent(errors).curve("measured"), published)
 
 
 MIRROR = changed(Spheres(dimension=500, outer=1.2, width=10_000, even_batches=False), margin=8.0)

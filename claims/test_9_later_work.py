@@ -36,6 +36,7 @@ from unifconv_fixtures.checks import (
     DEFAULT_DRAW_COUNT,
     measure_average,
     measure_maximum,
+    measure_median_exponent,
     measure_minimum,
     verify_certificate,
 )
@@ -305,15 +306,15 @@ stable_linear = experiment(quick=StabilityBound(Linear(m=16, D=3200)))
     origin="after Bousquet and Elisseeff 2002",
 )
 def test_stability(stable_linear, runs, verify):
-    sizes = {100: DEFAULT_DRAW_COUNT, 10**4: 8, 10**6: 8}
+    sizes = {100: DEFAULT_DRAW_COUNT, 10**4: 4, 10**6: 14}
     results = {m: runs.draws(count, stable_linear.compute_bound, m) for m, count in sizes.items()}
     slack = np.concatenate([result["bound"] - result["risk"] for result in results.values()])
     verify("bound − risk", measure_minimum(slack), at_least(0))
     last = results[10**6]
     verify("bound at m = 10⁶", measure_maximum(last["bound"]), at_most(0.15))
     verify("error on S′ at m = 10⁶", measure_minimum(last["mirror"]), at_least(0.99))
-    fit = exponent({m: result["bound"] for m, result in results.items()}, assume="normal")
-    verify("exponent of the bound in m", fit, at_most(-0.1))
+    bounds = {m: result["bound"] for m, result in results.items()}
+    verify("exponent of the median bound in m", measure_median_exponent(bounds), at_most(-0.1))
     # The bound's two inputs come from the exact sampler, so each is compared with another source.
     deviations = np.abs(last["error"] / last["risk"] - 1)
     verify(
@@ -325,6 +326,7 @@ def test_stability(stable_linear, runs, verify):
     counted = runs.draws(DEFAULT_DRAW_COUNT, stability.count_changed_losses, problem, 1000)
     ratio = mean(counted / runs.once(stable_linear.compute_bound, problem.m)["beta"])
     verify("effect of one point, counted on real vectors ÷ computed", ratio, near(1, 0.25))
+    fit = exponent(bounds)
     verify.series(m=fit.x, bound=fit.means)
     risks = [result["risk"].mean() for result in results.values()]
     verify.figure("sample size m", "error", fit.curve("bound"), Curve("risk", list(sizes), risks))

@@ -73,9 +73,9 @@ class ReachHasher(StructuralHasher):
     def is_local(self, module_name: str) -> bool:
         if module_name not in self.locality:
             # In a worker, the module of code that arrived by value is not imported.
-            is_test = origins.is_test_module(module_name)
-            is_imported = (module_name if is_test else module_name.split(".")[0]) in sys.modules
-            self.locality[module_name] = not is_imported or origins.is_local(module_name)
+            package = origins.get_top_level(module_name)
+            name = module_name if origins.is_test_module(module_name) else package
+            self.locality[module_name] = name not in sys.modules or origins.is_local(module_name)
         return self.locality[module_name]
 
     def split(self, value: Any) -> Node:

@@ -3,7 +3,7 @@ BIN := .venv/bin
 RESULTS := docs/results
 REPORTS := $(addprefix $(RESULTS)/,quick.json slow.json paper-width.json quick-controls.json slow-controls.json paper-width-control.json)
 
-.PHONY: claims test benchmarks docs
+.PHONY: claims test test-all benchmarks docs
 
 claims: .venv/installed
 	$(BIN)/pytest $(ARGS)
@@ -12,8 +12,11 @@ test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest lib/tests -n 2 $(ARGS)
+	$(BIN)/pytest lib/tests -n 2 -m "not thorough" $(ARGS)
 	$(BIN)/pytest $(ARGS)
+
+test-all: test
+	$(BIN)/pytest lib/tests -n 2 -m thorough $(ARGS)
 	$(BIN)/pytest --claims-controls $(ARGS)
 
 benchmarks: .venv/installed

@@ -64,14 +64,14 @@ jobs:
   tests:
     if: github.event_name == 'push' || github.event_name == 'pull_request'
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
           cache: pip
-      - run: make test
+      - run: make test-all
 
   lowest-versions:
     if: github.event_name == 'push' || github.event_name == 'pull_request'

@@ -90,6 +90,7 @@ def list_paths(value, path=()):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.thorough
 def test_any_damaged_value_gives_a_page_or_an_error(tmp_path, monkeypatch, rng):
     report = json.loads(RELEASED[1].read_bytes())
     report["results"] = [next(result for result in report["results"] if result["figures"])]

@@ -21,6 +21,7 @@ SMALL_SIZES = {"bounds.disagreement": "m=128,256,512", "followup.compression": "
 
 
 @pytest.mark.parametrize("claim_id", ABLATIONS)
+@pytest.mark.thorough
 def test_claim_fails_without_its_effect(claim_id, project, checkout):
     name, original, replacement, check_name = ABLATIONS[claim_id]
     shutil.copytree(checkout / "claims", project.path / "claims")

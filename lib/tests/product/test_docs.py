@@ -72,6 +72,7 @@ def test_link_targets_exist(checkout):
 
 
 @pytest.mark.parametrize("page", ["add-a-claim.md", "test-a-learner.md", "rebuttals.md"])
+@pytest.mark.thorough
 def test_recipe_and_its_control(page, example, project):
     example(page)
     project.run("--claims-html=page.html", jobs=2)
@@ -79,6 +80,7 @@ def test_recipe_and_its_control(page, example, project):
     project.run("--claims-controls", jobs=2)
 
 
+@pytest.mark.thorough
 def test_changing_bound_does_not_train_again(example, code, project):
     example("test-a-bound.md")
     project.run(*SMALL, "--claims-html=page.html", code=1, jobs=2)
@@ -92,6 +94,7 @@ def test_changing_bound_does_not_train_again(example, code, project):
     assert second["checks"][0]["estimate"] == pytest.approx(first["checks"][0]["estimate"] - 0.5)
 
 
+@pytest.mark.thorough
 def test_measure_beside_published_ones(example, project):
     example("test-a-bound.md", 1)
     output = project.run(*SMALL, jobs=2)
@@ -102,6 +105,7 @@ def test_measure_beside_published_ones(example, project):
 
 
 @pytest.mark.skipif("MNIST_ROOT" not in os.environ, reason="set MNIST_ROOT to torchvision's root")
+@pytest.mark.thorough
 def test_cnn_with_adam_on_fashion_mnist(example, project):
     example("own-work.md", 0)
     project.run(f"--claims-data={os.environ['MNIST_ROOT']}", "--claims-strict", jobs=2)
@@ -133,6 +137,7 @@ def test_checkpoints(example, project, rng):
     assert "not defined" in get_only_result(project)["tables"][0]["rows"][-1][1]
 
 
+@pytest.mark.thorough
 def test_notebook_shares_its_runs_with_pytest(code, project):
     cell = code("own-work.md", 3).replace("Session()", f"Session(cache={str(project.cache)!r})")
     cells = cell, cell.replace(".mean()", ".mean() * run.m")
@@ -178,7 +183,7 @@ def test_debugging_claim(example, project):
         ("add-a-claim.md", 2),
         ("api.md", 0),
         ("runs.md", 0),
-        ("rebuttals.md", 1),
+        pytest.param(("rebuttals.md", 1), marks=pytest.mark.thorough),
     ],
 )
 def test_short_recipe(location, example, project, rng):
@@ -187,6 +192,7 @@ def test_short_recipe(location, example, project, rng):
     project.run(jobs=2)
 
 
+@pytest.mark.thorough
 def test_ranking_recipe(example, code, project):
     example("test-a-bound.md", 2)
     project.run("--claims-figures=figures", jobs=2)
@@ -217,6 +223,7 @@ TRAINING_SCRIPT = """
 """
 
 
+@pytest.mark.thorough
 def test_training_script_recipe(example, project):
     example("own-work.md", 4)
     project.write(TRAINING_SCRIPT, "train.py", header="")

@@ -5,7 +5,9 @@ import sys
 import pytest
 
 
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+@pytest.mark.parametrize(
+    "source", ["wheel", *(pytest.param(s, marks=pytest.mark.thorough) for s in ("sdist", "git"))]
+)
 def test_installed_suite(source, project, checkout, tmp_path_factory):
     built, target = (
         tmp_path_factory.mktemp("dist"),

@@ -24,6 +24,7 @@ def test_light_commands_do_not_import_torch(args, suite):
     assert not {"torch", "numba", "scipy.stats", "matplotlib"} & imported
 
 
+@pytest.mark.thorough
 def test_gpu_scale_at_tiny_size_on_cpu(suite):
     tiny = format_overrides(
         device="cpu", width=32, dimension=60, m="64,128,256", replicates=2, fresh=100
@@ -75,6 +76,7 @@ def test_setup_beyond_memory_is_refused_at_once(suite):
     assert "GiB of memory" in suite.run("-m", "mnist", *format_overrides(width=10**6), code=4)
 
 
+@pytest.mark.thorough
 def test_comment_retrains_nothing_and_new_field_changes_no_number(project, checkout):
     shutil.copytree(checkout / "lib" / "unifconv", project.path / "unifconv")
     project.write("""

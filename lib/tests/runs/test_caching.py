@@ -500,6 +500,7 @@ def test_dask_gives_same_numbers_and_serializes_device_runs(claims):
         assert (runs[1:, 1] >= runs[:-1, 2]).all()
 
 
+@pytest.mark.thorough
 def test_dask_runs_may_do_what_local_ones_may_and_its_faults_are_named(tmp_path):
     distributed = pytest.importorskip("distributed", reason="install the extra `dask`")
 

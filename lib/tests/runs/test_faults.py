@@ -128,6 +128,7 @@ def test_progress_is_printed_during_long_run(project):
 
 
 @pytest.mark.parametrize("wrapper", ["{}", "lambda rng: ({})(rng)"], ids=["worker", "loop"])
+@pytest.mark.thorough
 def test_progress_says_when_the_stopping_rule_is_out_of_reach(wrapper, project):
     function = wrapper.format("changed(SETUP, weight_decay=0.01, max_passes=4000).gap")
     project.write(f"""

@@ -309,6 +309,7 @@ def test_process_settings_are_restored_after_each_draw(declare, session, tmp_pat
 
 
 @pytest.mark.parametrize("declaration", ["", "cacheable(__name__)"])
+@pytest.mark.thorough
 def test_import_inside_a_draw_counts_as_preceding_all_draws(declaration, project):
     module = "import numpy, torch\ntorch.set_default_dtype(torch.float64)\nnumpy.random.seed(0)"
     project.write(f"{module}\nCALLS = []", "lazy.py", header="")

@@ -213,7 +213,7 @@ class FixedTraining:
         return {"test_error": 1 / self.m, "train_error": 0, "c": self.m % 7 / 9}
 
 
-@pytest.mark.parametrize("size_count", [3, 30])
+@pytest.mark.parametrize("size_count", [3, pytest.param(30, marks=pytest.mark.thorough)])
 @pytest.mark.parametrize("name", ["sign_error", "max_sign_error", "granulated_tau", "kendall_tau"])
 def test_copied_replicates_are_refused_by_every_score(name, size_count, session):
     result = session.sweep(Grid(FixedTraining(), {"m": range(1, size_count + 1)}, 26))
@@ -240,6 +240,7 @@ MISSING = {
         (20, "normal", "most of one configuration"),
     ],
 )
+@pytest.mark.thorough
 def test_calibration_through_verify(replicate_count, assume, missing, rng):
     trial_count = int(os.environ.get("CALIBRATION_TRIALS", 0))
     trial_count, error_rate = (trial_count, 0.001) if trial_count else (60, 0.1)

@@ -35,6 +35,7 @@ from unifconv.problems.base import Gap, compute_margin_loss
 from unifconv.spheres import Spheres
 from unifconv.training.network import compute_margins
 from unifconv_fixtures.checks import (
+    compute_local_slope,
     measure_average,
     measure_maximum,
     measure_median_exponent,
@@ -63,10 +64,6 @@ def count_errors(trained_runs):
     return measure_conditional_rate(
         [round(run.risk * run.fresh) for run in trained_runs], trained_runs[0].fresh
     )
-
-
-def compute_local_slope(growth, before, after):
-    return np.log(after / before) / np.log(growth)
 
 
 def group_by_size(trained, field):

@@ -54,6 +54,7 @@ class Project:
         self.cache, self.report_file = path / "cache", path / "report.json"
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}
         self.environment |= {"COLUMNS": "80", "PYTHONDONTWRITEBYTECODE": "1"}
+        self.environment["PYTHONIOENCODING"] = "utf-8"  # On Windows, a pipe would get cp1252.
 
     def write(self, body, name="test_claims.py", header=HEADER):
         (self.path / name).write_text(header + textwrap.dedent(body), encoding="utf-8")

@@ -91,7 +91,7 @@ def test_paths_and_ini_keys_from_another_directory(project, tmp_path_factory):
     project.write(SCALED)
     project.write("[pytest]\nclaims_seed = 5\nclaims_markdown = out/résumé.md", "pytest.ini", "")
     root, project.path = project.path, elsewhere
-    project.environment["HOME"] = str(home)
+    project.environment |= dict.fromkeys(("HOME", "USERPROFILE"), str(home))
     project.run(root, "--claims-html=~/my page.html")
     assert project.report["seed"] == 5
     assert (root / "out" / "résumé.md").exists()

@@ -50,6 +50,8 @@ class SelectionPlugin:
         self.worker_output: dict[str, Any] | None = None
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        # A test file may have any name. Workers get its code by value, and do not import it.
+        vars(metafunc.module)["@has_tests"] = True
         if claim := get_claim(metafunc.definition):
             node_id = metafunc.definition.nodeid
             if (first_id := self.node_ids_by_claim.setdefault(claim.id, node_id)) != node_id:

@@ -77,8 +77,9 @@ def is_sent_by_value(module_name: str) -> bool:
     variables = getattr(sys.modules.get(module_name), "__dict__", {})
     if "@pytest_ar" not in variables or get_top_level(module_name) == PLUGIN_NAME:
         return module_name == "__main__"
-    # pytest also rewrites the modules of installed plugins, which can be imported.
-    return is_test_module(module_name) or not is_library_file(variables["__file__"])
+    # pytest also rewrites the packages of installed plugins, even in a checkout that shadows them.
+    is_importable = variables["__package__"] or is_library_file(variables["__file__"])
+    return "@has_tests" in variables or is_test_module(module_name) or not is_importable
 
 
 def is_local(module_name: str) -> bool:

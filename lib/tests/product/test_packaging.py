@@ -40,6 +40,7 @@ def test_installed_suite(source, project, checkout, tmp_path_factory):
     # pytest rewrites the assertions of an installed plugin's modules, and a worker does not.
     selection = ["--claim=spheres.mirror-law", "--claim=followup.stability"]
     assert "not cached" not in project.run("--pyargs", "unifconv_claims", *selection, jobs=2)
+    assert "not cached" not in project.run(checkout / "claims", *selection, jobs=2)
     project.run("--pyargs", "unifconv_claims", *args, jobs=2)
     assert project.results["mnist.stopping-rule"]["verdict"] == "reproduced"
     # Numba compiles beside the source, which shows whose code ran.

@@ -542,3 +542,21 @@ def test_standard_library_behind_a_symbolic_link_is_no_local_code(tmp_path):
         assert not is_local("json")
     """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("mode", ["prepend", "importlib"])
+def test_runs_are_cached_whatever_the_test_file_is_called(mode, project):
+    (project.path / "checks").mkdir()
+    project.write("", "checks/__init__.py", header="")
+    body = """
+        @cacheable
+        def draw(rng):
+            assert (value := rng.normal()) < 99
+            return value
+
+        @claim("t.named", "")
+        def test_named(runs, verify):
+            verify("mean", mean(runs.draws(40, draw)), near(0, 1))
+    """
+    project.write(body, "checks/model_test.py")
+    assert "not cached" not in project.run(f"--import-mode={mode}")

@@ -37,51 +37,43 @@ def compute_squared_distance(run: TrainedRun) -> float:
     return float(sum(np.square(final - initial).sum(dtype=float) for final, initial in pairs))
 
 
-@without_constants
 def parameter_count(run: TrainedRun) -> float:
     """√(P/m) for P trained parameters, after the VC dimension."""
     return (sum(parameter.size for parameter in run.parameters) / run.m) ** 0.5
 
 
-@without_constants
 def l1_inf(run: TrainedRun) -> float:
     """Bartlett and Mendelson 2002: Π (largest ℓ₁ norm of a unit's incoming weights) / (γ√m)"""
     norms = [np.abs(matrix).sum(axis=0, dtype=float).max() for matrix in run.matrices]
     return normalize_by_margin(run, np.prod(norms))
 
 
-@without_constants
 def frobenius(run: TrainedRun) -> float:
     """Neyshabur et al. 2015, Golowich et al. 2018: Π ‖Wₖ‖_F / (γ√m)"""
     matrices = run.get_matrices(is_homogeneous=True)
     return normalize_by_margin(run, np.prod([np.linalg.norm(w.astype(float)) for w in matrices]))
 
 
-@without_constants
 def spectral_product(run: TrainedRun) -> float:
     """Jiang et al. 2020: Π ‖Wₖ‖₂ / (γ√m)"""
     return normalize_by_margin(run, multiply_norms(run.spectral_norms))
 
 
-@without_constants
 def path(run: TrainedRun) -> float:
     """Neyshabur et al. 2015: √(Σ outputs, with all weights squared, on an input of ones) / (γ√m)"""
     return normalize_by_margin(run, run.sum_squared_paths() ** 0.5)
 
 
-@without_constants
 def distance(run: TrainedRun) -> float:
     """Nagarajan and Kolter 2017: √(Σ ‖Δₖ‖_F² / m)"""
     return (compute_squared_distance(run) / run.m) ** 0.5
 
 
-@without_constants
 def neyshabur(run: TrainedRun) -> float:
     """Neyshabur et al. 2018: B·d·√h · Πsₖ · √(Σ ‖Δₖ‖_F²/sₖ²) / (γ√m)"""
     return run.neyshabur()
 
 
-@without_constants
 def bartlett(run: TrainedRun) -> float:
     """Bartlett et al. 2017: B · Πsₖ · (Σ (‖Δₖ‖₂,₁/sₖ)^{2/3})^{3/2} / (γ√m)"""
     return run.bartlett()
@@ -116,7 +108,6 @@ def find_tolerated_noise(run: TrainedRun) -> float:
     return (low * high) ** 0.5
 
 
-@without_constants
 def flatness(run: TrainedRun) -> float:
     """Jiang et al. 2020: √((Σ ‖Δₖ‖_F² / 4σ² + ln(m/δ) + 10) / m), with σ the tolerated noise."""
     divergence = compute_squared_distance(run) / (4 * find_tolerated_noise(run) ** 2)
@@ -157,4 +148,5 @@ def disagreement(run: TrainedRun) -> float:
 NORM_BASED = (distance, l1_inf, frobenius, spectral_product, path)
 PUBLISHED = (parameter_count, *NORM_BASED, neyshabur, bartlett, flatness, disagreement)
 for _measure in PUBLISHED:
-    vars(_measure)["target"] = "risk" if _measure is disagreement else "gap"
+    vars(_measure).update(target="gap", has_constants=False)
+vars(disagreement).update(target="risk", has_constants=True)

@@ -85,7 +85,7 @@ class CachingExecutor:
         """The modules that a draw imports are identified by their source alone."""
         if names := sorted(name for name in module_names if name in sys.modules and is_local(name)):
             args = [sys.modules[name] for name in names], [*map(sources.hash_module_source, names)]
-            check = Job(DeclaredCall(confirm_modules, args), Batch("", [0]))
+            check = Job(DeclaredCall(confirm_modules, args, (), StateHasher()), Batch("", [0]))
             if not (request := CachedRequest([check], self.cache)).load_all():
                 self.compute(request, Progress(progress.label, progress.stream, set()))
 

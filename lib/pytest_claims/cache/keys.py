@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import io
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -57,11 +56,11 @@ class DeclaredCall(Call):
         self,
         function: Callable[..., Any],
         args: tuple[Any, ...],
-        modules: tuple[ModuleType, ...] = (),
-        hasher: "StateHasher | None" = None,
+        modules: tuple[ModuleType, ...],
+        hasher: "StateHasher",
     ) -> None:
         self.parts, self.modules = (function, args, modules), modules
-        self.state_digest, self.reach = (hasher or StateHasher()).hash_call(self.parts)
+        self.state_digest, self.reach = hasher.hash_call(self.parts)
         super().__init__(function, args, self.state_digest)
 
     def include_imports(self, hasher: "StateHasher") -> "DeclaredCall":
@@ -153,8 +152,6 @@ class StateHasher(ReachHasher):
             pair = value.__func__, type(value.__self__)
             if any(get_own_declaration(definition) is not None for definition in pair):
                 self.covered_ids.update(map(id, pair))
-        elif issubclass(kind, io.IOBase) and kind not in (io.BytesIO, io.StringIO):
-            return self.split_file(value)
         elif kind not in (list, tuple, dict, FunctionType):
             for cls in kind.__mro__:
                 self.record_inputs(get_own_declaration(cls), value)
@@ -163,12 +160,6 @@ class StateHasher(ReachHasher):
                 self.record_inputs(get_own_declaration(value))
                 self.covered_ids.add(id(vars(value).get("__wrapped__")))
         return super().split(value)
-
-    def split_file(self, file: Any) -> Node:
-        with suppress(OSError, ValueError):
-            if not file.writable():
-                return ("file", str(getattr(file, "name", "")), file.tell()), ()
-        return "file", ()
 
     def split_instance(self, value: Any) -> Node:
         label, children = super().split_instance(value)

@@ -27,7 +27,9 @@ class LocalPool:
         self.payload_directory = TemporaryDirectory(ignore_cleanup_errors=True)
 
     def prepare(self, *, is_serial: bool) -> int:
-        """Return the number of workers."""
+        """Discard the previous request's payloads, and return the number of workers."""
+        self.payload_directory.cleanup()
+        self.payload_directory = TemporaryDirectory(ignore_cleanup_errors=True)
         if (worker_count := 1 if is_serial else self.core_count) != self.worker_count:
             self.stop()
             self.worker_count = worker_count
@@ -37,10 +39,9 @@ class LocalPool:
         (file := Path(self.payload_directory.name, uuid4().hex)).write_bytes(payload)
         return file
 
-    def discard(self, payload: Path) -> None:
-        payload.unlink(missing_ok=True)
-
-    def submit(self, payload: Path | bytes, context: CallContext, batch: Batch) -> Future[Any]:
+    def submit(
+        self, payload: Path | bytes, context: CallContext, call_index: int, batch: Batch
+    ) -> Future[Any]:
         if self.executor is None:
             from joblib.externals.loky import ProcessPoolExecutor
 
@@ -51,7 +52,7 @@ class LocalPool:
                 initargs=(os.getpid(), start_method or multiprocessing.get_all_start_methods()[0]),
                 env=THREAD_LIMITS,
             )
-        return self.executor.submit(handle_batch, payload, context, batch)
+        return self.executor.submit(handle_batch, payload, context, call_index, batch)
 
     def stop(self) -> None:
         """End the workers. The next batch starts new ones."""
@@ -70,18 +71,18 @@ def get_cluster_pool(thread_id: int) -> LocalPool:
     return LocalPool(1)
 
 
-def handle_on_cluster(payload: bytes, context: CallContext, batch: Batch) -> Any:
+def handle_on_cluster(payload: bytes, context: CallContext, call_index: int, batch: Batch) -> Any:
     """Dask's tasks run in a thread of a daemon, so each thread hands its batches to a process."""
     pool = get_cluster_pool(threading.get_ident())
     is_used = pool.executor is not None
     try:
-        result = pool.submit(payload, context, batch).result()
+        result = pool.submit(payload, context, call_index, batch).result()
     except BrokenExecutor as error:
         result = build_crash_error(error)
     if isinstance(result, Exception):
         pool.stop()
     should_retry = is_used and isinstance(result, UncacheableError)
-    return handle_on_cluster(payload, context, batch) if should_retry else result
+    return handle_on_cluster(payload, context, call_index, batch) if should_retry else result
 
 
 class DaskPool:
@@ -111,13 +112,12 @@ class DaskPool:
     def upload(self, payload: bytes) -> Any:
         return self.client.scatter(payload, hash=False) if len(payload) > 2**20 else payload
 
-    def discard(self, payload: Any) -> None:
-        """Dask releases scattered data with its last reference."""
-
-    def submit(self, payload: Any, context: CallContext, batch: Batch) -> Future[Any]:
+    def submit(
+        self, payload: Any, context: CallContext, call_index: int, batch: Batch
+    ) -> Future[Any]:
         # The cluster cannot read this machine's cache.
         batch = batch._replace(inputs=[load_items(run) for run in batch.inputs])
-        return self.executor.submit(handle_on_cluster, payload, context, batch)
+        return self.executor.submit(handle_on_cluster, payload, context, call_index, batch)
 
     def stop(self) -> None:
         """`handle_on_cluster` restarts a process after an error."""

@@ -7,8 +7,8 @@ import sys
 import time
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, wait
-from contextlib import ExitStack
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 from pytest_claims.cache import sources
 from pytest_claims.cache.errors import UncacheableError, build_crash_error
@@ -16,7 +16,7 @@ from pytest_claims.cache.inputs import Inputs, hash_inputs
 from pytest_claims.cache.keys import DeclaredCall
 from pytest_claims.cache.pools import DaskPool, LocalPool
 from pytest_claims.cache.scheduler import Scheduler
-from pytest_claims.cache.serialization import serialize_call
+from pytest_claims.cache.serialization import serialize_calls
 from pytest_claims.cache.storage import Cache
 from pytest_claims.cache.worker import CallContext
 from pytest_claims.runs.calls import Job
@@ -29,43 +29,41 @@ from pytest_claims.state.settings import list_changed_torch_settings
 __tracebackhide__ = True
 
 
-def get_call(job: Job) -> DeclaredCall:
-    assert isinstance(job.call, DeclaredCall)
-    return job.call
-
-
 def get_draw_id(job: Job, position: int) -> object:
     """A measure's draw belongs to one execution of its run, which may not be deterministic."""
     seed_index = job.batch.seed_indices[position]
     return (seed_index, job.input_versions[position]) if job.input_versions else seed_index
 
 
-class StartedJob(NamedTuple):
-    """`cleanup` releases the job's lock, and discards the uploaded `payload`."""
+@dataclass(eq=False)
+class CallGroup:
+    """The calls of a request that have the same inputs. A worker loads them together."""
 
-    cleanup: ExitStack
-    payload: Any
-    context: CallContext
+    inputs: Inputs
+    calls: list[DeclaredCall] = field(default_factory=list)
 
 
 class CachedRequest:
     def __init__(self, jobs: Sequence[Job], cache: Cache) -> None:
         self.jobs, self.cache, self.request_time = jobs, cache, time.time()
-        self.inputs: dict[Job, Inputs] = {}
+        self.positions: dict[Job, tuple[CallGroup, int]] = {}
         self.keys: dict[Job, str] = {}
         self.imported_names: set[str] = set()
         self.torch_settings = list_changed_torch_settings()
         self.hash_module = functools.cache(sources.hash_module_source)
-        inputs_by_reach: dict[tuple[frozenset[str], ...], Inputs] = {}
+        groups: dict[tuple[frozenset[str], ...], CallGroup] = {}
         machine = platform.machine(), sys.version_info[:2], self.torch_settings
         for job in jobs:
-            reach = (call := get_call(job)).reach
+            assert isinstance(job.call, DeclaredCall)
+            reach = (call := job.call).reach
             parts = reach.files, reach.imports, reach.environment, reach.local_modules
-            if (names := tuple(map(frozenset, parts))) not in inputs_by_reach:
-                inputs_by_reach[names] = self.collect_inputs(call)
-            inputs = self.inputs[job] = inputs_by_reach[names]
-            self.keys[job] = hash_parts(call.state_digest, job.batch.stream, inputs, machine)
-        self.started_jobs: dict[Job, StartedJob] = {}
+            if (names := tuple(map(frozenset, parts))) not in groups:
+                groups[names] = CallGroup(self.collect_inputs(call))
+            group = groups[names]
+            self.positions[job] = group, len(group.calls)
+            group.calls.append(call)
+            self.keys[job] = hash_parts(call.state_digest, job.batch.stream, group.inputs, machine)
+        self.locks: dict[Job, Any] = {}
         # By new file: the job and the position of the first draw that read it.
         self.file_readers: dict[str, tuple[Job, int]] = {}
         self.shares_files = False
@@ -109,12 +107,13 @@ class CachedRequest:
         # One batch waits in the queue, so that no worker is idle while the caller saves a result.
         max_running = 1 if is_serial else worker_count + 1
         running: dict[Future[Any], tuple[Job, list[int]]] = {}
+        upload = functools.cache(self.upload)
         try:
             while scheduler.pending or running:
                 while len(running) < max_running and (task := scheduler.pop_batch(self.start_job)):
                     job, positions = task
-                    started, batch = self.started_jobs[job], job.batch.select(positions)
-                    running[pool.submit(started.payload, started.context, batch)] = task
+                    (group, index), batch = self.positions[job], job.batch.select(positions)
+                    running[pool.submit(*upload(group), index, batch)] = task
                 if scheduler.pending and not running:
                     self.wait_for_lock(progress)
                 for future in wait(running, 0.25, FIRST_COMPLETED).done:
@@ -129,37 +128,34 @@ class CachedRequest:
                 pool.stop()
             for future in running:
                 future.cancel()
-            for job in list(self.started_jobs):
-                self.started_jobs.pop(job).cleanup.close()
+            while self.locks:
+                self.locks.popitem()[1].release()
 
     def start_job(self, job: Job) -> bool:
-        """Lock the job and upload its call. Return False if it has no draws for this session."""
-        if job in self.started_jobs:
-            return True
-        if (lock := self.cache.try_lock(self.keys[job])) is None:
-            return False
-        with ExitStack() as stack:
-            stack.callback(lock.release)
+        """Lock the job. Return False if it has no draws for this session."""
+        if job not in self.locks and (lock := self.cache.try_lock(self.keys[job])):
             self.load_draws(job)
             self.scheduler.set_pending(job, missing_positions := job.list_missing())
-            if not missing_positions:
-                return False
-            try:
-                payload = self.pool.upload(serialize_call(get_call(job)))
-            except Exception as error:  # Each library raises its own type.
-                raise UncacheableError(f"it cannot be sent to a worker ({error})") from error
-            stack.callback(self.pool.discard, payload)
-            context = CallContext(
-                digest=get_call(job).state_digest,
-                inputs=self.inputs[job],
-                working_directory=os.getcwd(),
-                import_paths=sys.path[:],
-                torch_settings=self.torch_settings,
-                status_file=self.status_file,
-                request_time=self.request_time,
-            )
-            self.started_jobs[job] = StartedJob(stack.pop_all(), payload, context)
-        return True
+            if missing_positions:
+                self.locks[job] = lock
+            else:
+                lock.release()
+        return job in self.locks
+
+    def upload(self, group: CallGroup) -> tuple[Any, CallContext]:
+        try:
+            payload = self.pool.upload(serialize_calls(group.calls))
+        except Exception as error:  # Each library raises its own type.
+            raise UncacheableError(f"it cannot be sent to a worker ({error})") from error
+        return payload, CallContext(
+            digest=hash_parts(*(call.state_digest for call in group.calls)),
+            inputs=group.inputs,
+            working_directory=os.getcwd(),
+            import_paths=sys.path[:],
+            torch_settings=self.torch_settings,
+            status_file=self.status_file,
+            request_time=self.request_time,
+        )
 
     def wait_for_lock(self, progress: Progress) -> None:
         time.sleep(0.1)
@@ -186,4 +182,4 @@ class CachedRequest:
         saved = self.cache.save_draws(self.keys[job], dict(zip(draw_ids, result, strict=True)))
         self.scheduler.record(job, positions, [saved[draw_id] for draw_id in draw_ids])
         if len(job.draws) == len(job.batch.seed_indices):
-            self.started_jobs.pop(job).cleanup.close()
+            self.locks.pop(job).release()

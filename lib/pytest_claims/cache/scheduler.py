@@ -7,7 +7,7 @@ from math import ceil
 from pytest_claims.runs.calls import Draw, Job
 
 # Long enough to hide the cost of a message, and short enough to lose to an interruption.
-BATCH_SECONDS = 0.25
+BATCH_SECONDS = 0.5
 # For a job whose duration is only estimated from another job.
 MAX_FIRST_BATCH_SIZE = 8
 

@@ -1,4 +1,4 @@
-"""Sends a cacheable call to a worker: by pickle, with the code of test files and notebooks."""
+"""Sends cacheable calls to a worker: by pickle, with the code of test files and notebooks."""
 
 import functools
 import pickle
@@ -11,7 +11,7 @@ from typing import Any
 
 import cloudpickle
 
-from pytest_claims.cache.keys import DeclaredCall
+from pytest_claims.cache.keys import DeclaredCall, StateHasher
 from pytest_claims.state import origins
 from pytest_claims.state.hashing import get_global_generators, is_tensor
 from pytest_claims.state.reach import CACHED_FUNCTION_TYPE
@@ -28,11 +28,12 @@ def set_gradient(tensor: Any, gradient: Any) -> None:
 class CallPickler(cloudpickle.Pickler):
     """Sends the variables of importable modules by name, so that they keep their identity."""
 
-    def __init__(self, file: BytesIO, call: DeclaredCall) -> None:
+    def __init__(self, file: BytesIO, calls: list[DeclaredCall]) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         generators = get_global_generators().items()
-        self.addresses: dict[int, tuple[str, str | None]] = {**call.reach.variables}
-        self.addresses |= {id(generator): (name, None) for name, generator in generators}
+        self.addresses: dict[int, Any] = {id(value): (name, None) for name, value in generators}
+        for call in calls:
+            self.addresses = call.reach.variables | self.addresses
 
     def persistent_id(self, value: Any) -> tuple[str, str | None] | None:
         return self.addresses.get(id(value))
@@ -63,12 +64,14 @@ class CallUnpickler(pickle.Unpickler):
         return vars(module)[name] if name else get_global_generators()[module_name]
 
 
-def serialize_call(call: DeclaredCall) -> bytes:
-    CallPickler(buffer := BytesIO(), call).dump(call.parts)
+def serialize_calls(calls: list[DeclaredCall]) -> bytes:
+    CallPickler(buffer := BytesIO(), calls).dump([call.parts for call in calls])
     return buffer.getvalue()
 
 
-def deserialize_call(payload: bytes | Path) -> DeclaredCall:
+def deserialize_calls(payload: bytes | Path) -> list[DeclaredCall]:
     """`payload` comes from the current session, and never from the cache."""
+    hasher = StateHasher()
     with BytesIO(payload) if isinstance(payload, bytes) else payload.open("rb") as stream:
-        return DeclaredCall(*CallUnpickler(stream).load())
+        parts = CallUnpickler(stream).load()
+    return [DeclaredCall(function, args, modules, hasher) for function, args, modules in parts]

@@ -18,12 +18,13 @@ from pytest_claims.cache.errors import UncacheableError, convert_error
 from pytest_claims.cache.inputs import Inputs, guard_inputs, hash_inputs
 from pytest_claims.cache.keys import DeclaredCall
 from pytest_claims.cache.modules import provide_test_modules, record_module_use
-from pytest_claims.cache.serialization import deserialize_call
-from pytest_claims.runs.calls import Batch, Draw, Job
-from pytest_claims.runs.loop import DrawLoop
+from pytest_claims.cache.serialization import deserialize_calls
+from pytest_claims.runs.calls import Batch, Call, Draw, Job
+from pytest_claims.runs.loop import DrawLoop, take_snapshots
 from pytest_claims.runs.progress import forward_status
 from pytest_claims.state import settings
 from pytest_claims.state.files import CLOCK_TICK_SECONDS
+from pytest_claims.state.hashing import hash_parts
 
 
 class CallContext(NamedTuple):
@@ -39,11 +40,12 @@ class CallContext(NamedTuple):
 
 
 @dataclass
-class LoadedCall:
-    """A call that serves several batches, with its cached loaders and compiled functions."""
+class LoadedCalls:
+    """They serve all batches of a request, with their cached loaders and compiled functions."""
 
     context: CallContext
-    call: DeclaredCall
+    calls: list[DeclaredCall]
+    latest_call: Call
     loop: DrawLoop = field(default_factory=DrawLoop)
     used_modules: set[str] = field(default_factory=set)
 
@@ -53,7 +55,7 @@ class WorkerState:
     """`input_digests` holds what this process may have read into memory, by path or module."""
 
     input_digests: dict[str, object] = field(default_factory=dict)
-    loaded: LoadedCall | None = None
+    loaded: LoadedCalls | None = None
 
 
 _state = WorkerState()
@@ -106,31 +108,35 @@ def enter_context(context: CallContext) -> None:
     settings.apply_torch_settings(settings.TORCH_DEFAULTS | context.torch_settings)
 
 
-def load_call(payload: bytes | Path, context: CallContext) -> LoadedCall:
+def load_calls(payload: bytes | Path, context: CallContext) -> LoadedCalls:
     if isinstance(payload, Path):  # A cluster's workers keep their own import paths.
         sys.path[:] = context.import_paths
     # Before the imports for what they read, and after them for what they change.
     enter_context(context)
     try:
-        call = deserialize_call(payload)
+        calls = deserialize_calls(payload)
     except Exception as error:
         raise UncacheableError(f"a worker cannot load it ({error})") from error
     enter_context(context)
     verify_inputs(context.inputs)
-    if call.state_digest != context.digest:
+    if hash_parts(*(call.state_digest for call in calls)) != context.digest:
         raise UncacheableError(
             "the code or the variables that it reaches differ from those in a new process"
         )
     time.sleep(min(max(0, context.request_time + CLOCK_TICK_SECONDS / 2 - time.time()), 0.1))
-    return LoadedCall(context, call)
+    return LoadedCalls(context, calls, calls[0])
 
 
-def execute_batch(loaded: LoadedCall, batch: Batch) -> list[Draw]:
-    context, job = loaded.context, Job(loaded.call, batch)
+def execute_batch(loaded: LoadedCalls, call_index: int, batch: Batch) -> list[Draw]:
+    context, job = loaded.context, Job(call := loaded.calls[call_index], batch)
+    if call is not loaded.latest_call:
+        take_snapshots([loaded.latest_call, call], ())
+        # It would miss the entries that other calls add to a cache.
+        loaded.latest_call.snapshots, loaded.latest_call = (), call
     with (
         forward_status(context.status_file),
         record_module_use(context.inputs.modules, loaded.used_modules),
-        provide_test_modules(loaded.call.reach.test_variables),
+        provide_test_modules(call.reach.test_variables),
         guard_inputs(context.inputs, context.request_time),
     ):
         loaded.loop.execute([job])
@@ -143,14 +149,14 @@ def execute_batch(loaded: LoadedCall, batch: Batch) -> list[Draw]:
 
 
 def handle_batch(
-    payload: bytes | Path, context: CallContext, batch: Batch
+    payload: bytes | Path, context: CallContext, call_index: int, batch: Batch
 ) -> list[Draw] | Exception:
     loaded, _state.loaded = _state.loaded, None
     try:
         if loaded is None or loaded.context != context:
             loaded = None  # Its arguments may be large.
-            loaded = load_call(payload, context)
-        draws = execute_batch(loaded, batch)
+            loaded = load_calls(payload, context)
+        draws = execute_batch(loaded, call_index, batch)
     except BaseException as error:  # pytest.skip() in a run is no `Exception`.
         return convert_error(error)
     _state.loaded = loaded

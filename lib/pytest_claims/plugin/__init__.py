@@ -55,7 +55,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "claim: a test made by pytest_claims.claim")
     for scale, description in options.SCALES.items():
         config.addinivalue_line("markers", f"{scale}: {description}")
-    settings = config.stash[OPTIONS] = options.read_options(config)
+    settings = config.stash[OPTIONS] = options.Options(config)
     # Progress must reach the terminal while pytest captures the tests' output.
     config.stash[TERMINAL_DESCRIPTOR] = os.dup(2)
     config.add_cleanup(lambda: os.close(config.stash[TERMINAL_DESCRIPTOR]))

@@ -3,7 +3,6 @@
 import math
 import os
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,8 @@ SCALES = {
     "slow": "claims at the paper's size on a CPU; they run only when -m asks for them",
     "gpu": "claims that need a CUDA device; they run only when -m asks for them",
 }
-MAX_ERROR_RATE, MAX_LOOK_COUNT = 0.2, 10
+# The lowest and the highest allowed value.
+ERROR_RATES, LOOK_COUNTS = (1e-9, 0.2), (1, 10)
 REPORT_KINDS = ("json", "html", "markdown")
 # By option: its metavar (None for a switch), and its help.
 OPTIONS = {
@@ -41,22 +41,6 @@ OPTIONS = {
 }
 PATH_OPTIONS = {f"--{name}" for name, (metavar, _) in OPTIONS.items() if metavar in ("DIR", "FILE")}
 REPEATABLE_OPTIONS = ("claim", "claims-set")
-
-
-@dataclass(frozen=True)
-class Options:
-    patterns: list[str]
-    is_listing: bool
-    seed: int
-    error_rate: float
-    max_looks: int | None
-    run_controls: bool
-    is_strict: bool
-    overrides: dict[str, str]
-    data_directory: Path
-    clear_cache: bool
-    executor: ExecutorOptions
-    report_paths: dict[str, Path]
 
 
 def register_options(parser: pytest.Parser) -> None:
@@ -147,24 +131,27 @@ def read_executor_options(config: pytest.Config) -> ExecutorOptions:
     )
 
 
-def read_options(config: pytest.Config) -> Options:
+def get_overrides(config: pytest.Config) -> dict[str, str]:
     overrides = {}
     for assignment in get_value(config, "claims-set"):
         name, separator, text = assignment.partition("=")
         if not (name and separator):
             raise pytest.UsageError(f"--claims-set takes FIELD=VALUE, not {assignment!r}")
         overrides[name.strip()] = text.strip()
-    return Options(
-        patterns=get_value(config, "claim"),
-        is_listing=get_value(config, "claims-list"),
-        seed=get_number(config, "claims-seed", int, 0, low=0),
-        error_rate=get_number(config, "claims-error-rate", float, ERROR_RATE, 1e-9, MAX_ERROR_RATE),
-        max_looks=get_number(config, "claims-max-looks", int, None, low=1, high=MAX_LOOK_COUNT),
-        run_controls=get_value(config, "claims-controls"),
-        is_strict=get_value(config, "claims-strict"),
-        overrides=overrides,
-        data_directory=get_directory(config, "claims-data", "data"),
-        clear_cache=get_value(config, "claims-cache-clear"),
-        executor=read_executor_options(config),
-        report_paths=get_report_paths(config),
-    )
+    return overrides
+
+
+class Options:
+    def __init__(self, config: pytest.Config) -> None:
+        self.overrides = get_overrides(config)
+        self.patterns = get_value(config, "claim")
+        self.is_listing = get_value(config, "claims-list")
+        self.seed = get_number(config, "claims-seed", int, 0, low=0)
+        self.error_rate = get_number(config, "claims-error-rate", float, ERROR_RATE, *ERROR_RATES)
+        self.max_looks = get_number(config, "claims-max-looks", int, None, *LOOK_COUNTS)
+        self.run_controls = get_value(config, "claims-controls")
+        self.is_strict = get_value(config, "claims-strict")
+        self.data_directory = get_directory(config, "claims-data", "data")
+        self.clear_cache = get_value(config, "claims-cache-clear")
+        self.executor = read_executor_options(config)
+        self.report_paths = get_report_paths(config)

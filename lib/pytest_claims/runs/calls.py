@@ -17,14 +17,14 @@ class Call:
 
     Attributes:
         digest: Of the state that the call can reach. It tells apart two calls with one name.
-        snapshot: That state, if it has been taken since user code last ran.
+        snapshots: Of the arguments and of their code, if no user code has run since.
         undeclared_names: The functions and classes that keep the call from being cached.
     """
 
     function: Callable[..., Any]
     args: tuple[Any, ...]
     digest: str = ""
-    snapshot: Snapshot | None = None
+    snapshots: tuple[Snapshot, ...] = ()
     undeclared_names: Sequence[str] = ()
 
     @property

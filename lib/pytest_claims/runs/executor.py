@@ -44,16 +44,16 @@ class Executor:
     def prepare_calls(self, calls: list[Call], allow_modified: Collection[str]) -> list[Call]:
         """Return the calls with their digests. One that can be cached has no snapshot."""
         # A worker's changes to an allowed variable would be lost.
-        snapshots = take_snapshots(calls, allow_modified) if allow_modified else []
-        if not any(snapshot.reaches_allowed for snapshot in snapshots):
+        take_snapshots(calls if allow_modified else [], allow_modified)
+        if not any(part.reaches_allowed for call in calls for part in call.snapshots):
             for call in calls:
                 call.undeclared_names = () if may_be_cacheable(call.function) else [call.name]
             if not all(call.undeclared_names for call in calls):
                 calls = self.caching.identify_calls(calls)
         undeclared_calls = [call for call in calls if not call.digest]
-        snapshots = take_snapshots(undeclared_calls, allow_modified)
-        for call, snapshot in zip(undeclared_calls, snapshots, strict=True):
-            call.digest = snapshot.digest
+        take_snapshots(undeclared_calls, allow_modified)
+        for call in undeclared_calls:
+            call.digest = "".join(part.digest for part in call.snapshots)
         return calls
 
     def execute(
@@ -66,7 +66,7 @@ class Executor:
     ) -> None:
         """Complete each job, and set its `is_storable` to whether its draws are in the cache."""
         for job in jobs:
-            job.is_storable &= job.call.snapshot is None
+            job.is_storable &= not job.call.snapshots
         if declared_jobs := [job for job in jobs if job.is_storable]:
             self.caching.execute(declared_jobs, progress, is_serial=is_serial)
         if remaining_jobs := [job for job in jobs if job.list_missing()]:
@@ -74,7 +74,7 @@ class Executor:
             with progress.track(remaining_jobs), forward_status(progress.status_file):
                 DrawLoop(allow_modified).execute(remaining_jobs)
             for job in remaining_jobs:
-                job.is_storable, job.call.snapshot = False, None
+                job.is_storable, job.call.snapshots = False, ()
 
     def suggest_declaration(self, jobs: Sequence[Job], progress: Progress) -> None:
         if names := ", ".join(sorted({n for job in jobs for n in job.call.undeclared_names})):

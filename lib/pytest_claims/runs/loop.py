@@ -22,18 +22,25 @@ from pytest_claims.state import generators
 from pytest_claims.state.files import SharedFiles, observe_files
 from pytest_claims.state.interception import intercept_imports
 from pytest_claims.state.origins import is_local
+from pytest_claims.state.reach import select_variables
 from pytest_claims.state.settings import ProcessSettings, limit_threads
-from pytest_claims.state.snapshot import Snapshot
+from pytest_claims.state.snapshot import Snapshot, list_keys
 
 __tracebackhide__ = True
 
 
-def take_snapshots(calls: Sequence[Call], allow_modified: Collection[str]) -> list[Snapshot]:
-    """Give each call a snapshot, unless it has one. What the calls share is hashed once."""
+def take_snapshots(calls: Sequence[Call], allow_modified: Collection[str]) -> None:
+    """Consecutive calls of the same code share its snapshot, and large data is hashed once."""
     large_nodes: dict[int, Any] = {}
+    code = None
     for call in calls:
-        call.snapshot = call.snapshot or Snapshot(call.name_parts(), allow_modified, large_nodes)
-    return [call.snapshot for call in calls if call.snapshot]
+        if not call.snapshots:
+            roots = select_variables(parts := call.name_parts(), parts, parts)
+            arguments = Snapshot(roots, allow_modified, large_nodes, is_transitive=False)
+            if code is None or code.root_keys != list_keys(arguments.pending):
+                code = Snapshot(arguments.pending, allow_modified, large_nodes)
+            call.snapshots = arguments, code
+        code = call.snapshots[-1]
 
 
 class DrawLoop:
@@ -46,19 +53,20 @@ class DrawLoop:
         self.is_first_draw = True
 
     def execute(self, jobs: Sequence[Job]) -> None:
-        snapshots = take_snapshots([job.call for job in jobs], self.allow_modified)
+        take_snapshots([job.call for job in jobs], self.allow_modified)
         with ExitStack() as self.request_stack:
             self.request_stack.enter_context(generators.isolate_global_generators())
             self.request_stack.enter_context(np.errstate())
             self.prepare_libraries()
             self.settings = ProcessSettings()
-            for job, snapshot in zip(jobs, snapshots, strict=True):
+            for job in jobs:
                 usage: FieldUsage = {}
+                classes = [cls for part in job.call.snapshots for cls in part.setup_classes]
                 self.uses_seed, positions = False, job.list_missing()
                 # A change is refused early, and also if a second draw would undo it.
                 first_count = int(self.is_first_draw or len(jobs) > 1)
                 for part in filter(None, (positions[:first_count], positions[first_count:])):
-                    with self.watch_draws(snapshot), track_fields(usage, snapshot.setup_classes):
+                    with self.watch_draws(job.call), track_fields(usage, classes):
                         for position in part:
                             job.draws[position] = self.execute_draw(job, position, usage)
                     if job is not jobs[-1] or part[-1] != positions[-1]:
@@ -71,9 +79,9 @@ class DrawLoop:
         generators.record_torch_seeds(self.request_stack)
 
     @contextmanager
-    def watch_draws(self, snapshot: Snapshot) -> Iterator[None]:
+    def watch_draws(self, call: Call) -> Iterator[None]:
         with ExitStack() as self.draw_stack:
-            for watched in (snapshot, *self.module_snapshots):
+            for watched in (*call.snapshots, *self.module_snapshots):
                 self.draw_stack.enter_context(watched.watch_caches())
             self.draw_stack.enter_context(observe_files(self.files.record_access))
             self.draw_stack.enter_context(intercept_imports(self.exclude_import))
@@ -110,16 +118,16 @@ class DrawLoop:
             self.generators.seed_new_libraries()
         self.prepare_libraries()
         modules = {n: sys.modules[n] for n in sys.modules.keys() - known_names if is_local(n)}
+        roots = select_variables(modules, modules, modules)
         with track_fields({}):
-            self.module_snapshots.append(Snapshot(modules, self.allow_modified, {}))
+            self.module_snapshots.append(Snapshot(roots, self.allow_modified, {}))
         self.draw_stack.enter_context(self.module_snapshots[-1].watch_caches())
 
     def require_unmodified(self, jobs: Sequence[Job], *, skip_large: bool) -> None:
         large_nodes: dict[int, Any] = {}
         names = []
-        for snapshot in filter(
-            None, [*(job.call.snapshot for job in jobs), *self.module_snapshots]
-        ):
+        snapshots = dict.fromkeys(part for job in jobs for part in job.call.snapshots)
+        for snapshot in (*snapshots, *self.module_snapshots):
             names += snapshot.list_modified(snapshot.large_nodes if skip_large else large_nodes)
         files = {os.path.basename(path): path for path in self.files.list_modified()}
         files = {name: path for name, path in files.items() if name not in self.allow_modified}

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from enum import Enum
 from functools import cache, cached_property
-from io import BytesIO
+from io import BytesIO, IOBase, StringIO
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -228,6 +228,8 @@ class StructuralHasher:
             return "member", [kind, value.name, value.value]
         if is_dense_tensor(value):
             return self.split_tensor(value)
+        if issubclass(kind, IOBase) and kind not in (BytesIO, StringIO):
+            return "file", ()  # Reducing it would read it.
         if is_generator(value):
             return self.split_generator(value)
         # The content of a functools.cache or of a Numba dispatcher does not change a result.

@@ -52,8 +52,8 @@ def list_member_names(owner: Any) -> list[str]:
     ]
 
 
-def get_attributes(function: FunctionType) -> dict[str, Any]:
-    return {name: value for name, value in vars(function).items() if name != ATTRIBUTE}
+def get_attributes(function: FunctionType) -> dict[str, Any] | None:
+    return {name: value for name, value in vars(function).items() if name != ATTRIBUTE} or None
 
 
 class ReachHasher(StructuralHasher):

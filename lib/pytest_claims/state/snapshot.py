@@ -2,12 +2,12 @@
 
 import dataclasses
 import gc
-import io
 import sys
 import threading
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
+from itertools import chain
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -16,9 +16,9 @@ import numpy as np
 from pytest_claims.cache.declarations import get_module_name
 from pytest_claims.setups.tracking import track_fields
 from pytest_claims.state import hashing, origins
-from pytest_claims.state.hashing import Node
+from pytest_claims.state.hashing import ATOM_TYPES, Node
 from pytest_claims.state.interception import intercept_results
-from pytest_claims.state.reach import CACHED_FUNCTION_TYPE, ReachHasher, Variable, select_variables
+from pytest_claims.state.reach import CACHED_FUNCTION_TYPE, ReachHasher, Variable
 
 LOCK_TYPES = type(threading.Lock()), type(threading.RLock())
 
@@ -36,39 +36,48 @@ def get_cached_function(cache: Any) -> Any:
 
 
 def is_resource(value: Any, attributes: dict[str, Any]) -> bool:
-    """Open files, pools, queues and `verify` exist to be used by one draw after another."""
-    kind, has_lock = type(value), any(type(item) in LOCK_TYPES for item in attributes.values())
-    return (
-        (issubclass(kind, io.IOBase) and kind not in (io.BytesIO, io.StringIO))
-        or (has_lock and origins.get_top_level(str(kind.__module__)) in sys.stdlib_module_names)
-        or kind.__module__ == f"{origins.PLUGIN_NAME}.verification.verify"
-    )
+    """Pools, queues and `verify` exist to be used by one draw after another."""
+    module_name = str(type(value).__module__)
+    if origins.get_top_level(module_name) in sys.stdlib_module_names:
+        return any(type(item) in LOCK_TYPES for item in attributes.values())
+    return module_name == f"{origins.PLUGIN_NAME}.verification.verify"
 
 
 def is_imported_from_library(variable: Variable) -> bool:
     """A library's own state is no variable of the user's, even after `from library import name`."""
     value, modules = variable.read(), list(sys.modules.items())
-    return type(value) not in hashing.ATOM_TYPES and any(
+    return type(value) not in ATOM_TYPES and any(
         hashing.get_instance_attributes(module).get(variable.name) is value
         and not origins.is_local(name)
         for name, module in modules
     )
 
 
+def list_keys(variables: Iterable[Variable]) -> list[tuple[str, int]]:
+    return [(variable.name, id(variable.owner)) for variable in variables]
+
+
 class Snapshot(ReachHasher):
-    """The digest of each variable that is reachable from `roots`, apart from the `allowed` ones.
+    """The digests of `roots` and, if `is_transitive`, of each variable that they can reach.
 
     Attributes:
         digest: Of all these variables and of their code, without the entries of caches.
+        pending: Unless `is_transitive`, the variables that the code in `roots` refers to.
         setup_classes: The dataclasses that have an instance among them.
         caches: Each `functools` cache, with the objects that have it if it is a property.
     """
 
     def __init__(
-        self, roots: dict[str, Any], allowed: Collection[str], large_nodes: dict[int, Any]
+        self,
+        roots: list[Variable],
+        allowed: Collection[str],
+        large_nodes: dict[int, Any],
+        *,
+        is_transitive: bool = True,
     ) -> None:
         super().__init__()
         self.allowed, self.large_nodes, self.reaches_allowed = allowed, large_nodes, False
+        self.root_keys = list_keys(roots)
         self.digests: dict[tuple[str, int], tuple[Variable, str]] = {}
         self.setup_classes: set[type] = set()
         self.caches: dict[Any, dict[int, Any]] = {}
@@ -76,8 +85,9 @@ class Snapshot(ReachHasher):
         self.known_attributes: dict[int, tuple[Any, set[str]]] = {}
         # By id. A definition is split once, since each of its variables has a digest of its own.
         self.definitions: dict[int, tuple[Node, Any]] = {}
-        self.pending: list[Variable] = select_variables(roots, roots, roots)
-        for variable in self.pending:  # The list grows.
+        self.constant_digests: dict[int, tuple[str, Any]] = {}
+        self.pending: list[Variable] = []
+        for variable in chain(roots, self.pending if is_transitive else ()):  # The list grows.
             if variable.name in allowed:
                 self.reaches_allowed = True
             elif (key := (variable.name, id(variable.owner))) not in self.digests:
@@ -87,6 +97,19 @@ class Snapshot(ReachHasher):
             entries = (vars(owner).get(cache.attrname) for owner in list(owners.values()))
             for result in entries if owners else list_cached_results(cache):
                 self.add_result(cache, result)
+
+    def hash(self, root: Any) -> str:
+        """Most variables hold a number or a definition, whose digest cannot change."""
+        if known := self.constant_digests.get(id(root)):
+            return known[0]
+        digest, kind = super().hash(root), type(root)
+        is_definition = id(root) in self.definitions or kind is property
+        # The closure of a library's decorator may hold a model.
+        if kind in ATOM_TYPES or (
+            is_definition and not (kind is FunctionType and root.__closure__)
+        ):
+            self.constant_digests[id(root)] = digest, root
+        return digest
 
     def split_variables(self, definition: Any, variables: list[Variable]) -> Iterable[Any]:
         if type(definition) is not FunctionType:
@@ -137,14 +160,15 @@ class Snapshot(ReachHasher):
         # A class may leave attributes out of its pickle.
         states = [kind, *[*parts, None][:5], attributes if is_own else None]
         selected = (
-            {k: s[k] for k in s if k not in ignored} if type(s) is dict else s for s in states
+            {k: s[k] for k in s if k not in ignored} or None if type(s) is dict else s
+            for s in states
         )
-        return label, [state for state in selected if not (state is None or is_empty(state))]
+        return label, [state for state in selected if state is not None]
 
     def add_result(self, cache: Any, result: Any) -> None:
         """A cache may gain and lose entries, but a draw must not modify one."""
         name = get_cached_function(cache).__name__
-        if type(result) not in hashing.ATOM_TYPES and name not in self.allowed:
+        if type(result) not in ATOM_TYPES and name not in self.allowed:
             self.digests[name, id(result)] = (
                 Variable(name, cache, lambda: result),
                 self.hash(result),
@@ -185,7 +209,3 @@ class Snapshot(ReachHasher):
             if type(variable.owner) is CACHED_FUNCTION_TYPE:
                 variable.owner.cache_clear()
         return [variable.name for variable in modified]
-
-
-def is_empty(state: Any) -> bool:
-    return type(state) is dict and not state

@@ -62,7 +62,8 @@ class DrawLoop:
             for job in jobs:
                 usage: FieldUsage = {}
                 classes = [cls for part in job.call.snapshots for cls in part.setup_classes]
-                self.uses_seed, positions = False, job.list_missing()
+                # Finding out is slow, and does not matter for a measure.
+                self.uses_seed, positions = bool(job.batch.inputs), job.list_missing()
                 # A change is refused early, and also if a second draw would undo it.
                 first_count = int(self.is_first_draw or len(jobs) > 1)
                 for part in filter(None, (positions[:first_count], positions[first_count:])):

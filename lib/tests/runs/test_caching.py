@@ -24,7 +24,7 @@ import pytest
 from filelock import FileLock
 from numpy.testing import assert_array_equal
 
-from pytest_claims import Session, Sweep, cacheable
+from pytest_claims import Run, Session, Sweep, cacheable
 from pytest_claims.runs.errors import RunError
 
 
@@ -295,6 +295,28 @@ def test_memory_limit_of_slurm_is_no_input(session, monkeypatch):
     first = session.runs.once(run)
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "9000")
     assert session.runs.once(run) == first
+
+
+def test_training_in_the_caller_does_not_prevent_caching(project):
+    project.write("""
+        import numba
+        from unifconv.problems.mnist import Mnist
+
+        @claim("t.trained", "")
+        def test_trained(runs, verify):
+            numba.njit(lambda: (1, 2.0))()
+            (setup := Mnist(m=16, width=16)).run(np.random.default_rng(0))
+            verify("epochs", exact(runs.once(setup.run)["passes"]), at_least(1))
+    """)
+    assert "not cached" not in project.run()
+
+
+def test_calls_of_one_request_keep_their_own_inputs(session):
+    Path("number.txt").write_text("1")
+    declared = cacheable(lambda rng: Path("number.txt").read_text(), files="number.txt")
+    undeclared = cacheable(lambda rng: len(Path("number.txt").read_text()))
+    with pytest.raises(RunError, match="does not declare"):
+        session.runs.compute([Run(declared), Run(undeclared)])
 
 
 class Point:

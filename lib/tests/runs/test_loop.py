@@ -83,6 +83,7 @@ class Settings:
     shift = 0
 
 
+@cacheable
 class Model:
     def __init__(self):
         self.weights = np.zeros(1)
@@ -180,6 +181,16 @@ def test_change_that_a_later_configuration_undoes_is_refused(session):
             [Run(set_shift, (shift, n)) for n, shift in enumerate((0.0, 1.0, 0.0))]
         )
     CONFIG["shift"] = 0.0
+
+
+def test_cached_entry_of_one_configuration_may_not_be_edited_by_another(declare, session):
+    def train(model, index, rng):
+        model.features[0] += index == 3
+        return index
+
+    model, run = Model(), declare(train)
+    with pytest.raises(DependentDrawsError, match="`features`"):
+        session.runs.compute([Run(run, (model, index)) for index in range(6)])
 
 
 def test_measure_may_not_modify_a_variable(session):

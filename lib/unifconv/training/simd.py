@@ -16,7 +16,7 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, models
 
 # A vector fills four registers, and a half vector two.
 LANES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
@@ -56,7 +56,8 @@ class Vector(types.Type):
         self.lane_count = lane_count
 
 
-@register_model(Vector)
+# Imported by name, this registry would be a variable of this module that each compilation changes.
+@numba.extending.register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
         super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.lane_count))
@@ -72,35 +73,36 @@ def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, mask)
 
 
-def _define_load(vector: Vector) -> Any:
+# A closure must hold no `Vector`, whose serial number differs between processes.
+def _define_load(lane_count: int) -> Any:
     def load(typing_context: Any, array: Any, start: Any) -> Any:
         """array[start : start + lane_count]"""
 
         def generate_code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            pointee = context.get_value_type(vector)
+            pointee = context.get_value_type(signature.return_type)
             return builder.load(_get_address(context, builder, signature, args, pointee), align=4)
 
-        return vector(array, types.intp), generate_code
+        return Vector(lane_count)(array, types.intp), generate_code
 
     return intrinsic(load)
 
 
-def _define_splat(vector: Vector) -> Any:
+def _define_splat(lane_count: int) -> Any:
     def splat(typing_context: Any, value: Any) -> Any:
         """The same value in every lane."""
 
         def generate_code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            undefined = context.get_value_type(vector)(None)
+            undefined = context.get_value_type(signature.return_type)(None)
             first = builder.insert_element(undefined, args[0], ir.IntType(32)(0))
-            return _shuffle(builder, first, [0] * vector.lane_count)
+            return _shuffle(builder, first, [0] * lane_count)
 
-        return vector(types.float32), generate_code
+        return Vector(lane_count)(types.float32), generate_code
 
     return intrinsic(splat)
 
 
-load, load_half = _define_load(Vector(LANES)), _define_load(Vector(HALF_LANES))
-splat, splat_half = _define_splat(Vector(LANES)), _define_splat(Vector(HALF_LANES))
+load, load_half = _define_load(LANES), _define_load(HALF_LANES)
+splat, splat_half = _define_splat(LANES), _define_splat(HALF_LANES)
 
 
 @intrinsic

@@ -121,11 +121,11 @@ class StateHasher(ReachHasher):
 
     def is_local(self, module_name: str) -> bool:
         """Also record the module's declaration, or its library."""
-        if is_local := super().is_local(module_name):
+        if not (is_local := super().is_local(module_name)):
+            self.reach.imports.add(origins.get_top_level(module_name))
+        elif module_name not in self.reach.local_modules:
             self.reach.local_modules.add(module_name)
             self.record_inputs(get_module_declaration(module_name))
-        else:
-            self.reach.imports.add(origins.get_top_level(module_name))
         return is_local
 
     def record_inputs(self, declaration: Mapping[str, Any] | None, instance: Any = None) -> None:
@@ -137,8 +137,9 @@ class StateHasher(ReachHasher):
             self.reach.environment.update(declaration.get("environment", ()))
 
     def require_declaration(self, definition: Any) -> None:
-        is_covered = is_declared(definition) or id(definition) in self.covered_ids
-        if self.is_first_pass and not is_covered:
+        if self.is_first_pass and not (
+            is_declared(definition) or id(definition) in self.covered_ids
+        ):
             self.reach.undeclared[id(definition)] = definition
 
     def defer(self, definition: Any) -> Node:
@@ -204,11 +205,11 @@ class StateHasher(ReachHasher):
                 is_mutable = not (type(value) in ATOM_TYPES or hashing.is_immutable(value))
                 if is_mutable and scope.get(name) is value:
                     self.reach.variables[id(value)] = module_name, name
-        return [(variable.name, variable.read()) for variable in variables]
+        return [part for variable in variables for part in (variable.name, variable.read())]
 
     def split_class(self, cls: type) -> Node:
         is_local = self.is_local(str(cls.__module__))
-        if (dataclasses.is_dataclass(cls) or is_local) and defines_code(cls):
+        if self.is_first_pass and (dataclasses.is_dataclass(cls) or is_local) and defines_code(cls):
             self.require_declaration(cls)
         self.record_inputs(get_own_declaration(cls))
         if is_local and self.is_first_pass:

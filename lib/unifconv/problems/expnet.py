@@ -48,7 +48,7 @@ class ExpNet:
 
     def compute_output(self, sample: Sample, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """h(z) as `value · exp(shift)`, since its terms overflow float64 before D = 600."""
-        logs = self.scale * (2 * z @ sample.x.T + np.einsum("ij,ij->i", sample.x, sample.x))
+        logs = self.scale * (2 * (z @ sample.x.T) + np.einsum("ij,ij->i", sample.x, sample.x))
         max_logs = logs.max(axis=1)
         shift = max_logs + self.scale * np.einsum("ij,ij->i", z, z)
         return np.exp(logs - max_logs[:, None]) @ sample.y, shift

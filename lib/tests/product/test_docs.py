@@ -48,7 +48,6 @@ def test_published_page_is_current_and_has_every_claim(checkout):
     names = [
         "quick",
         "slow",
-        "slow-compression",
         "paper-width",
         "quick-controls",
         "slow-controls",

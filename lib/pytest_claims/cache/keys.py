@@ -162,6 +162,12 @@ class StateHasher(ReachHasher):
                 self.covered_ids.add(id(vars(value).get("__wrapped__")))
         return super().split(value)
 
+    def split_file(self, file: Any) -> Node:
+        with suppress(OSError, ValueError):
+            if not file.writable():
+                return ("file", str(getattr(file, "name", "")), file.tell()), ()
+        return super().split_file(file)
+
     def split_instance(self, value: Any) -> Node:
         label, children = super().split_instance(value)
         children = list(children)

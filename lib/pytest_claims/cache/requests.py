@@ -46,7 +46,7 @@ class CallGroup:
 class CachedRequest:
     def __init__(self, jobs: Sequence[Job], cache: Cache) -> None:
         self.jobs, self.cache, self.request_time = jobs, cache, time.time()
-        self.positions: dict[Job, tuple[CallGroup, int]] = {}
+        self.group_indices: dict[Job, tuple[CallGroup, int]] = {}
         self.keys: dict[Job, str] = {}
         self.imported_names: set[str] = set()
         self.torch_settings = list_changed_torch_settings()
@@ -60,7 +60,7 @@ class CachedRequest:
             if (names := tuple(map(frozenset, parts))) not in groups:
                 groups[names] = CallGroup(self.collect_inputs(call))
             group = groups[names]
-            self.positions[job] = group, len(group.calls)
+            self.group_indices[job] = group, len(group.calls)
             group.calls.append(call)
             self.keys[job] = hash_parts(call.state_digest, job.batch.stream, group.inputs, machine)
         self.locks: dict[Job, Any] = {}
@@ -112,7 +112,7 @@ class CachedRequest:
             while scheduler.pending or running:
                 while len(running) < max_running and (task := scheduler.pop_batch(self.start_job)):
                     job, positions = task
-                    (group, index), batch = self.positions[job], job.batch.select(positions)
+                    (group, index), batch = self.group_indices[job], job.batch.select(positions)
                     running[pool.submit(*upload(group), index, batch)] = task
                 if scheduler.pending and not running:
                     self.wait_for_lock(progress)

@@ -62,7 +62,7 @@ class DrawLoop:
             for job in jobs:
                 usage: FieldUsage = {}
                 classes = [cls for part in job.call.snapshots for cls in part.setup_classes]
-                # Finding out is slow, and does not matter for a measure.
+                # `was_used` is slow, and the draws of a measure are not checked for independence.
                 self.uses_seed, positions = bool(job.batch.inputs), job.list_missing()
                 # A change is refused early, and also if a second draw would undo it.
                 first_count = int(self.is_first_draw or len(jobs) > 1)

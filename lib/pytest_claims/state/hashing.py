@@ -229,7 +229,7 @@ class StructuralHasher:
         if is_dense_tensor(value):
             return self.split_tensor(value)
         if issubclass(kind, IOBase) and kind not in (BytesIO, StringIO):
-            return "file", ()  # Reducing it would read it.
+            return self.split_file(value)
         if is_generator(value):
             return self.split_generator(value)
         # The content of a functools.cache or of a Numba dispatcher does not change a result.
@@ -253,6 +253,9 @@ class StructuralHasher:
         label = [*map(str, (tensor.dtype, tensor.layout, tensor.device, tensor.shape))]
         gradient = tensor.grad if tensor.is_leaf else None
         return label, [type(tensor), tensor.requires_grad, content, gradient, vars(tensor)]
+
+    def split_file(self, file: Any) -> Node:
+        return "file", ()  # Reducing it would read it.
 
     def split_generator(self, generator: Any) -> Node:
         for name, global_generator in get_global_generators().items():

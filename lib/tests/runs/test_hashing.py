@@ -106,6 +106,15 @@ def test_equal_values_of_different_types_have_different_digests():
     assert len(set(map(hash_value, values))) == len(values)
 
 
+def test_digest_of_an_open_file_depends_on_its_name_and_position(tmp_path):
+    for name in "ab":
+        (tmp_path / name).write_text("text")
+    with open(tmp_path / "a", "rb") as first, open(tmp_path / "b", "rb") as second:
+        digests = {hash_value(first), hash_value(second)}
+        first.read(1)
+        assert len({*digests, hash_value(first)}) == 3
+
+
 def test_cycles_and_locks_are_hashed():
     def build_cycle(value):
         cycle = [value, threading.Lock()]

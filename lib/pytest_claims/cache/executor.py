@@ -1,9 +1,8 @@
 """Decides whether a request can be cached, and completes it from the cache and on workers."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
 
 from pytest_claims.cache import sources
 from pytest_claims.cache.errors import UncacheableError
@@ -47,10 +46,6 @@ class CachingExecutor:
             vars(self).pop("pool").close()
         if self.cache.has_written:
             self.cache.prune(self.options.cache_byte_limit)
-
-    def select_worker(self, test: Callable[[Any], bool], argument: Any) -> bool:
-        assert isinstance(self.pool, DaskPool)
-        return self.pool.select_worker(test, argument)
 
     def identify_calls(self, calls: Sequence[Call]) -> list[Call]:
         """Replace each call whose code is all declared by a `DeclaredCall`."""

@@ -5,10 +5,9 @@ import os
 import platform
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, wait
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from pytest_claims.cache import sources
 from pytest_claims.cache.errors import UncacheableError, build_crash_error
@@ -35,34 +34,24 @@ def get_draw_id(job: Job, position: int) -> object:
     return (seed_index, job.input_versions[position]) if job.input_versions else seed_index
 
 
-@dataclass(eq=False)
-class CallGroup:
-    """The calls of a request that have the same inputs. A worker loads them together."""
-
-    inputs: Inputs
-    calls: list[DeclaredCall] = field(default_factory=list)
-
-
 class CachedRequest:
     def __init__(self, jobs: Sequence[Job], cache: Cache) -> None:
         self.jobs, self.cache, self.request_time = jobs, cache, time.time()
-        self.group_indices: dict[Job, tuple[CallGroup, int]] = {}
+        self.inputs: dict[Job, Inputs] = {}
         self.keys: dict[Job, str] = {}
         self.imported_names: set[str] = set()
         self.torch_settings = list_changed_torch_settings()
         self.hash_module = functools.cache(sources.hash_module_source)
-        groups: dict[tuple[frozenset[str], ...], CallGroup] = {}
+        inputs_by_names: dict[tuple[frozenset[str], ...], Inputs] = {}
         machine = platform.machine(), sys.version_info[:2], self.torch_settings
         for job in jobs:
             assert isinstance(job.call, DeclaredCall)
             reach = (call := job.call).reach
             parts = reach.files, reach.imports, reach.environment, reach.local_modules
-            if (names := tuple(map(frozenset, parts))) not in groups:
-                groups[names] = CallGroup(self.collect_inputs(call))
-            group = groups[names]
-            self.group_indices[job] = group, len(group.calls)
-            group.calls.append(call)
-            self.keys[job] = hash_parts(call.state_digest, job.batch.stream, group.inputs, machine)
+            if (names := tuple(map(frozenset, parts))) not in inputs_by_names:
+                inputs_by_names[names] = self.collect_inputs(call)
+            self.inputs[job] = inputs = inputs_by_names[names]
+            self.keys[job] = hash_parts(call.state_digest, job.batch.stream, inputs, machine)
         self.locks: dict[Job, Any] = {}
         # By new file: the job and the position of the first draw that read it.
         self.file_readers: dict[str, tuple[Job, int]] = {}
@@ -107,13 +96,15 @@ class CachedRequest:
         # One batch waits in the queue, so that no worker is idle while the caller saves a result.
         max_running = 1 if is_serial else worker_count + 1
         running: dict[Future[Any], tuple[Job, list[int]]] = {}
-        upload = functools.cache(self.upload)
+        uploads: dict[Job, tuple[Any, CallContext, int]] = {}
         try:
             while scheduler.pending or running:
                 while len(running) < max_running and (task := scheduler.pop_batch(self.start_job)):
                     job, positions = task
-                    (group, index), batch = self.group_indices[job], job.batch.select(positions)
-                    running[pool.submit(*upload(group), index, batch)] = task
+                    if job not in uploads:
+                        others = (j for j in scheduler.pending if j is not job and j not in uploads)
+                        uploads |= self.upload(job, others)
+                    running[pool.submit(*uploads[job], job.batch.select(positions))] = task
                 if scheduler.pending and not running:
                     self.wait_for_lock(progress)
                 for future in wait(running, 0.25, FIRST_COMPLETED).done:
@@ -142,20 +133,25 @@ class CachedRequest:
                 lock.release()
         return job in self.locks
 
-    def upload(self, group: CallGroup) -> tuple[Any, CallContext]:
+    def upload(self, first: Job, others: Iterable[Job]) -> dict[Job, tuple[Any, CallContext, int]]:
+        """A worker loads `first` together with those of `others` that have the same inputs."""
+        jobs = [job for job in (first, *others) if self.inputs[job] is self.inputs[first]]
+        calls = [cast(DeclaredCall, job.call) for job in jobs]
         try:
-            payload = self.pool.upload(serialize_calls(group.calls))
+            content, count = serialize_calls(calls)
+            payload = self.pool.upload(content)
         except Exception as error:  # Each library raises its own type.
             raise UncacheableError(f"it cannot be sent to a worker ({error})") from error
-        return payload, CallContext(
-            digest=hash_parts(*(call.state_digest for call in group.calls)),
-            inputs=group.inputs,
+        context = CallContext(
+            digest=hash_parts(*(call.state_digest for call in calls[:count])),
+            inputs=self.inputs[first],
             working_directory=os.getcwd(),
             import_paths=sys.path[:],
             torch_settings=self.torch_settings,
             status_file=self.status_file,
             request_time=self.request_time,
         )
+        return {job: (payload, context, index) for index, job in enumerate(jobs[:count])}
 
     def wait_for_lock(self, progress: Progress) -> None:
         time.sleep(0.1)

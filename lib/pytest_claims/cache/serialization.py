@@ -3,6 +3,7 @@
 import functools
 import pickle
 import sys
+from contextlib import suppress
 from importlib import import_module
 from io import BytesIO
 from pathlib import Path
@@ -15,6 +16,9 @@ from pytest_claims.cache.keys import DeclaredCall, StateHasher
 from pytest_claims.state import origins
 from pytest_claims.state.hashing import get_global_generators, is_tensor
 from pytest_claims.state.reach import CACHED_FUNCTION_TYPE
+
+# A worker holds a whole payload in memory. This limits what its other calls add to the first.
+MAX_ADDED_BYTES = 2**25
 
 
 def rebuild_cached_function(function: Any, parameters: dict[str, Any]) -> Any:
@@ -64,14 +68,22 @@ class CallUnpickler(pickle.Unpickler):
         return vars(module)[name] if name else get_global_generators()[module_name]
 
 
-def serialize_calls(calls: list[DeclaredCall]) -> bytes:
-    CallPickler(buffer := BytesIO(), calls).dump([call.parts for call in calls])
-    return buffer.getvalue()
+def serialize_calls(calls: list[DeclaredCall]) -> tuple[bytes, int]:
+    """Return a payload of the first calls, with one copy of their shared data, and their count."""
+    pickler, end_offsets = CallPickler(buffer := BytesIO(), calls), list[int]()
+    for call in calls:
+        pickler.dump(call.parts)
+        if end_offsets and buffer.tell() > end_offsets[0] + MAX_ADDED_BYTES:
+            buffer.truncate(end_offsets[-1])
+            break
+        end_offsets.append(buffer.tell())
+    return buffer.getvalue(), len(end_offsets)
 
 
 def deserialize_calls(payload: bytes | Path) -> list[DeclaredCall]:
     """`payload` comes from the current session, and never from the cache."""
-    hasher = StateHasher()
-    with BytesIO(payload) if isinstance(payload, bytes) else payload.open("rb") as stream:
-        parts = CallUnpickler(stream).load()
+    hasher, parts = StateHasher(), list[Any]()
+    stream = BytesIO(payload) if isinstance(payload, bytes) else payload.open("rb")
+    with stream, suppress(EOFError):
+        parts.extend(iter(CallUnpickler(stream).load, None))
     return [DeclaredCall(function, args, modules, hasher) for function, args, modules in parts]

@@ -50,15 +50,9 @@ class LoadedCalls:
     used_modules: set[str] = field(default_factory=set)
 
 
-@dataclass
-class WorkerState:
-    """`input_digests` holds what this process may have read into memory, by path or module."""
-
-    input_digests: dict[str, object] = field(default_factory=dict)
-    loaded: LoadedCalls | None = None
-
-
-_state = WorkerState()
+# What this process may have read into memory, by path or module.
+_input_digests: dict[str, object] = {}
+_loaded: LoadedCalls | None = None
 
 
 def initialize_worker(parent_id: int, start_method: str) -> None:
@@ -93,7 +87,7 @@ def verify_inputs(expected: Inputs) -> None:
         raise UncacheableError(f"a worker cannot read its inputs ({error})") from error
     for expected_digests, actual_digests in zip(expected, actual, strict=True):
         for name, digest in expected_digests.items():
-            if not digest == actual_digests[name] == _state.input_digests.setdefault(name, digest):
+            if not digest == actual_digests[name] == _input_digests.setdefault(name, digest):
                 raise UncacheableError(f"a worker has another version of {name}")
 
 
@@ -151,7 +145,8 @@ def execute_batch(loaded: LoadedCalls, call_index: int, batch: Batch) -> list[Dr
 def handle_batch(
     payload: bytes | Path, context: CallContext, call_index: int, batch: Batch
 ) -> list[Draw] | Exception:
-    loaded, _state.loaded = _state.loaded, None
+    global _loaded
+    loaded, _loaded = _loaded, None
     try:
         if loaded is None or loaded.context != context:
             loaded = None  # Its arguments may be large.
@@ -159,5 +154,5 @@ def handle_batch(
         draws = execute_batch(loaded, call_index, batch)
     except BaseException as error:  # pytest.skip() in a run is no `Exception`.
         return convert_error(error)
-    _state.loaded = loaded
+    _loaded = loaded
     return draws

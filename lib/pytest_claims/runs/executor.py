@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO, cast
 
 from pytest_claims.cache.declarations import may_be_cacheable
 from pytest_claims.defaults import ExecutorOptions
@@ -38,8 +38,9 @@ class Executor:
 
     def probe(self, test: Callable[[Any], bool], argument: Any) -> bool:
         """Return whether `test(argument)` holds on a machine that computes runs."""
-        is_remote = self.options.dask_address and not self.options.is_debugging
-        return self.caching.select_worker(test, argument) if is_remote else bool(test(argument))
+        if self.options.dask_address and not self.options.is_debugging:
+            return cast(Any, self.caching.pool).select_worker(test, argument)
+        return bool(test(argument))
 
     def prepare_calls(self, calls: list[Call], allow_modified: Collection[str]) -> list[Call]:
         """Return the calls with their digests. One that can be cached has no snapshot."""

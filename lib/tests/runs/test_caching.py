@@ -1,6 +1,7 @@
 """A declared call is computed once, and never served from the cache after its inputs change."""
 
 import errno
+import gc
 import importlib
 import multiprocessing
 import os
@@ -582,3 +583,22 @@ def test_runs_are_cached_whatever_the_test_file_is_called(mode, project):
     """
     project.write(body, "checks/model_test.py")
     assert "not cached" not in project.run(f"--import-mode={mode}")
+
+
+@dataclass
+class Dataset:
+    values: np.ndarray
+
+
+@cacheable
+def count_loaded_datasets(dataset, index, rng):
+    gc.collect()
+    return dataset.values[0], index, sum(type(item) is Dataset for item in gc.get_objects())
+
+
+@pytest.mark.parametrize(("size", "expected_count"), [(10, 3), (5_000_000, 1)])
+def test_worker_holds_one_large_dataset_at_a_time(session, size, expected_count):
+    datasets = [Dataset(np.full(size, float(value))) for value in range(3)]
+    runs = [Run(count_loaded_datasets, (data, index)) for data in datasets for index in range(2)]
+    expected = [(value, index, expected_count) for value in range(3) for index in range(2)]
+    assert session.runs.compute(runs) == expected

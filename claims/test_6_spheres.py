@@ -116,7 +116,12 @@ def test_mirror_error(spheres, sweep, verify):
     "spheres.test-error",
     "The test error falls at every doubling of m, about like m^−0.5.",
     control=control(
-        "random labels", ShuffledSpheres, m=(64, 128, 256, 512), dimension=100, replicates=6
+        "random labels",
+        ShuffledSpheres,
+        m=(64, 128, 256, 512),
+        dimension=100,
+        replicates=6,
+        fit_from=0,
     ),
     headline=True,
 )
@@ -124,7 +129,7 @@ def test_test_error(spheres, sweep, verify):
     trained = sweep(spheres)
     risks = group_by_size(trained, "risk")
     fitted = exponent({m: risks[m] for m in risks if m >= spheres.fit_from}, assume="normal")
-    name = f"exponent of the test error in m, from m = {fitted.x[0]:,.0f}"
+    name = f"exponent of the test error in m, from m = {max(spheres.fit_from, trained.sizes[0]):,}"
     verify(name, fitted, near(-0.5, 0.2), paper=-0.5)
     counted = {m: count_errors(trained.at(m)) for m in trained.sizes}
     for start, end in pairwise(trained.sizes):

@@ -120,5 +120,4 @@ class MinibatchSgdBackend:
         return self.network.compute_outputs(inputs)
 
     def get_network(self) -> Network:
-        parts = self.network.weights, self.network.biases
-        return Network(*([array.copy() for array in part] for part in parts))
+        return self.network.copy()

@@ -31,6 +31,9 @@ class Network:
         weights = [draw_matrix(*shape) for shape in pairwise(sizes)]
         return cls(weights, [draw_matrix(1, size)[0] for size in sizes[1:]] if has_biases else ())
 
+    def copy(self) -> "Network":
+        return Network(*([array.copy() for array in part] for part in (self.weights, self.biases)))
+
     @np.errstate(over="ignore", invalid="ignore")
     def compute_activations(self, inputs: np.ndarray) -> list[np.ndarray]:
         """Return the inputs, each hidden layer and the outputs, each of shape (units, points)."""

@@ -34,18 +34,21 @@ SQUARED, SOFTMAX = LOSSES.index("squared"), LOSSES.index("softmax")
 
 class OnlineSgdBackend:
     def __init__(self, initial: Network, inputs: np.ndarray, labels: np.ndarray, sgd: Sgd) -> None:
-        self.inputs, self.labels, self.sgd = inputs, labels.astype(np.int64), sgd
+        if inputs.shape[1:] != (features := len(initial.weights[0]),):
+            raise ValueError(f"inputs {inputs.shape} do not have {features} features")
+        self.inputs, self.labels = np.ascontiguousarray(inputs, np.float32), labels.astype(np.int64)
+        self.sgd, self.class_count = sgd, initial.weights[-1].shape[1]
         rows, columns = np.array([matrix.shape for matrix in initial.weights]).T
         self.strides = round_up(columns, LANES)
         self.starts = np.concatenate([[0], np.cumsum((rows + 1) * self.strides)])
         self.flat = allocate_aligned(self.starts[-1])
         self.bias_rows = rows if initial.biases else np.zeros_like(rows)
         blocks = zip(np.split(self.flat, self.starts[1:-1]), rows, columns, strict=True)
-        self.layers = [
-            block.reshape(row_count + 1, -1)[:, :size] for block, row_count, size in blocks
-        ]
-        for k, layer in enumerate(self.layers):
+        layers = [block.reshape(row_count + 1, -1)[:, :size] for block, row_count, size in blocks]
+        for k, layer in enumerate(layers):
             layer[:-1], layer[-1] = initial.weights[k], initial.biases[k] if initial.biases else 0
+        biases = [layer[-1] for layer in layers] if initial.biases else []
+        self.network = Network([layer[:-1] for layer in layers], biases)
         max_width = max(*rows, *self.strides) + 1
         self.scratch = (
             np.zeros((len(rows), max_width + STREAM_COUNT), np.int64),
@@ -56,33 +59,24 @@ class OnlineSgdBackend:
         )
 
     def run_epoch(self) -> np.ndarray:
-        decay, outputs = self.sgd.decay, []
+        decay, outputs = self.sgd.decay, np.empty((len(self.inputs), self.class_count), np.float32)
+        network = self.flat, self.starts, self.strides, self.bias_rows
+        step = float(self.sgd.rate), decay, LOSSES.index(self.sgd.loss)
         # The shared factor stays above e^−8.
         size = int(8 / (1 - decay)) if decay < 1 else len(self.inputs)
-        for start in range(0, len(self.inputs), size):
-            points = self.inputs[start : start + size], self.labels[start : start + size]
-            outputs.append(self.process_points(*points, self.sgd.rate))
+        for part in (slice(start, start + size) for start in range(0, len(self.inputs), size)):
+            points = self.inputs[part], self.labels[part]
+            _process_points(*network, *points, *step, outputs[part], *self.scratch)
             if decay < 1:
-                self.flat *= decay ** len(outputs[-1])
+                self.flat *= decay ** len(outputs[part])
                 flush_small_values(self.flat)
-        return np.vstack(outputs)
-
-    def compute_outputs(self, inputs: np.ndarray) -> np.ndarray:
-        return self.process_points(inputs, self.labels, 0.0)
-
-    def process_points(self, inputs: np.ndarray, labels: np.ndarray, rate: float) -> np.ndarray:
-        if inputs.shape[1:] != (features := len(self.layers[0]) - 1,):
-            raise ValueError(f"inputs {inputs.shape} do not have {features} features")
-        outputs = np.empty((len(inputs), self.layers[-1].shape[1]), np.float32)
-        inputs = np.ascontiguousarray(inputs, np.float32)
-        network = self.flat, self.starts, self.strides, self.bias_rows
-        step = float(rate), self.sgd.decay if rate else 1.0, LOSSES.index(self.sgd.loss)
-        _process_points(*network, inputs, labels, *step, outputs, *self.scratch)
         return outputs
 
+    def compute_outputs(self, inputs: np.ndarray) -> np.ndarray:
+        return self.network.compute_outputs(inputs)
+
     def get_network(self) -> Network:
-        biases = [layer[-1].copy() for layer in self.layers] if self.bias_rows.any() else []
-        return Network([layer[:-1].copy() for layer in self.layers], biases)
+        return self.network.copy()
 
 
 @kernel
@@ -90,7 +84,7 @@ def _process_points(  # type: ignore[no-untyped-def]
     flat, starts, strides, bias_rows, inputs, labels, rate, decay, loss, outputs,
     units, values, counts, output_buffer, input_buffer,
 ):  # fmt: skip
-    """Write each point's outputs to `outputs`, and take its step unless `rate` is 0."""
+    """Write each point's outputs to `outputs`, and take its step."""
     last, class_count = len(strides) - 1, outputs.shape[1]
     next_scale = 1.0
     for point in range(len(inputs)):
@@ -108,11 +102,7 @@ def _process_points(  # type: ignore[no-untyped-def]
                 )
         for j in range(class_count):
             outputs[point, j] = output_buffer[j]
-        largest = (
-            _compute_output_delta(output_buffer, class_count, labels[point], rate, loss)
-            if rate
-            else 0.0
-        )
+        largest = _compute_output_delta(output_buffer, class_count, labels[point], rate, loss)
         if largest < MIN_DELTA:
             continue
         output_delta, input_delta = output_buffer, input_buffer

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 RESULTS := docs/results
-REPORTS := $(addprefix $(RESULTS)/,quick.json slow.json paper-width.json quick-controls.json slow-controls.json paper-width-control.json)
+REPORTS := $(addprefix $(RESULTS)/,quick.json slow.json paper-width.json quick-controls.json slow-controls.json slow-controls-2.json slow-controls-3.json paper-width-control.json)
 
 .PHONY: claims test test-all benchmarks docs
 

@@ -51,6 +51,8 @@ def test_published_page_is_current_and_has_every_claim(checkout):
         "paper-width",
         "quick-controls",
         "slow-controls",
+        "slow-controls-2",
+        "slow-controls-3",
         "paper-width-control",
     ]
     reports = [load_report(directory / f"{name}.json") for name in names]

@@ -13,6 +13,7 @@ from pytest_claims.runs.values import decode
 
 if TYPE_CHECKING:
     from pytest_claims.cache.executor import CachingExecutor
+    from pytest_claims.cache.pools import DaskPool
 
 __tracebackhide__ = True
 
@@ -39,7 +40,7 @@ class Executor:
     def probe(self, test: Callable[[Any], bool], argument: Any) -> bool:
         """Return whether `test(argument)` holds on a machine that computes runs."""
         if self.options.dask_address and not self.options.is_debugging:
-            return cast(Any, self.caching.pool).select_worker(test, argument)
+            return cast("DaskPool", self.caching.pool).select_worker(test, argument)
         return bool(test(argument))
 
     def prepare_calls(self, calls: list[Call], allow_modified: Collection[str]) -> list[Call]:

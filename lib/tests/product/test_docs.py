@@ -45,17 +45,8 @@ def test_generated_page_is_current(page, checkout):
 
 def test_published_page_is_current_and_has_every_claim(checkout):
     directory = checkout / "docs" / "results"
-    names = [
-        "quick",
-        "slow",
-        "paper-width",
-        "quick-controls",
-        "slow-controls",
-        "slow-controls-2",
-        "slow-controls-3",
-        "paper-width-control",
-    ]
-    reports = [load_report(directory / f"{name}.json") for name in names]
+    names = re.findall(r"REPORTS := .*,(.*)\)", (checkout / "Makefile").read_text("utf-8"))[0]
+    reports = [load_report(directory / name) for name in names.split()]
     assert render_page("markdown", reports) == (directory / "README.md").read_text("utf-8")
     ids = re.findall(r"\n\| `(\S+)`", (checkout / "docs/claims.md").read_text("utf-8"))
     page = (directory / "index.html").read_text("utf-8")
